@@ -1,0 +1,82 @@
+"""Counterfactual machine learning: evaluate and learn policies from logged decisions.
+
+Names load on first use, so that importing the package is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from elsewise.api.demonstrating import demo
+    from elsewise.api.evaluating import evaluate
+    from elsewise.api.learning import Fit, learn
+    from elsewise.api.predicting import predict
+    from elsewise.core.errors import DivergenceError, ElsewiseError, InputError
+    from elsewise.core.results import Evaluation
+    from elsewise.estimators.formulas import DM, DR, IPS, SNDR, SNIPS
+    from elsewise.estimators.weights import Clip
+    from elsewise.evaluation.check import check
+    from elsewise.learning.methods import POEM, IPSLearner, Linear, NormPOEM
+    from elsewise.logs.bandit import BanditLog, read
+    from elsewise.policies.policy import Decision, Policy, load
+    from elsewise.simulation.ads import simulate
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DM",
+    "DR",
+    "IPS",
+    "POEM",
+    "SNDR",
+    "SNIPS",
+    "BanditLog",
+    "Clip",
+    "Decision",
+    "DivergenceError",
+    "ElsewiseError",
+    "Evaluation",
+    "Fit",
+    "IPSLearner",
+    "InputError",
+    "Linear",
+    "NormPOEM",
+    "Policy",
+    "check",
+    "demo",
+    "evaluate",
+    "learn",
+    "load",
+    "predict",
+    "read",
+    "simulate",
+]
+
+_HOMES = {
+    "api.demonstrating": ["demo"],
+    "api.evaluating": ["evaluate"],
+    "api.learning": ["Fit", "learn"],
+    "api.predicting": ["predict"],
+    "core.errors": ["DivergenceError", "ElsewiseError", "InputError"],
+    "core.results": ["Evaluation"],
+    "estimators.formulas": ["DM", "DR", "IPS", "SNDR", "SNIPS"],
+    "estimators.weights": ["Clip"],
+    "evaluation.check": ["check"],
+    "learning.methods": ["POEM", "IPSLearner", "Linear", "NormPOEM"],
+    "logs.bandit": ["BanditLog", "read"],
+    "policies.policy": ["Decision", "Policy", "load"],
+    "simulation.ads": ["simulate"],
+}
+
+if not TYPE_CHECKING:  # so that a type checker still catches a mistyped name
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"elsewise.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'elsewise' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from elsewise.cli.main import main
+
+main()

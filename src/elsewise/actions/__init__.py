@@ -1,0 +1,1 @@
+"""Action spaces and the distributions that policies put on them."""

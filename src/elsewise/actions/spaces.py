@@ -1,0 +1,135 @@
+"""Action spaces translate between the user's own ids and the codes of distributions."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+from scipy.special import softmax
+
+from elsewise.actions.distributions import Bernoullis, Categorical, EpsilonGreedy, pick
+from elsewise.core.batch import ACTION, Batch
+from elsewise.core.contracts import Distribution
+from elsewise.core.ids import Ids, flatten, nest
+from elsewise.core.types import Array
+from elsewise.core.values import as_keys
+
+
+@dataclass(frozen=True)
+class ActionSpace(ABC):
+    ids: tuple[Any, ...]
+    kind: ClassVar[str]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def _id_column(self) -> pl.Series:
+        return pl.Series(self.ids, strict=False)
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {key: index for index, key in enumerate(as_keys(self._id_column))}
+
+    @abstractmethod
+    def encode(self, column: pl.Series) -> Array: ...
+
+    @abstractmethod
+    def decode(self, action: Array) -> pl.Series: ...
+
+    @abstractmethod
+    def distribution(self, scores: Array, explore: float = 0.0) -> Distribution:
+        """The stochastic choice whose logits are ``scores``."""
+
+    @abstractmethod
+    def greedy(self, scores: Array, explore: float = 0.0) -> Distribution:
+        """The choice of whatever scores best."""
+
+    @abstractmethod
+    def certain(self, action: Array, explore: float = 0.0) -> Distribution:
+        """The choice of the given actions."""
+
+    @abstractmethod
+    def predicted(self, predictions: Array, action: Array) -> Array:
+        """Read the given actions' rewards off a table of the kind that ``expect`` takes."""
+
+    @staticmethod
+    @abstractmethod
+    def total_share(shares: list[float]) -> float:
+        """The share of decisions, at least, that involve any of some actions with these shares."""
+
+    def logged(self, batch: Batch) -> Array:
+        return self.encode(batch[ACTION])
+
+
+class OneOf(ActionSpace):
+    """One of K actions."""
+
+    kind = "one-of"
+
+    def encode(self, column: pl.Series) -> Array:
+        return Ids.of(column).positions(self.position)
+
+    def logged(self, batch: Batch) -> Array:
+        return batch.action.positions(self.position)  # the batch has coded its ids already
+
+    def decode(self, action: Array) -> pl.Series:
+        return self._id_column.gather(action)
+
+    def distribution(self, scores: Array, explore: float = 0.0) -> Distribution:
+        return Categorical((1 - explore) * softmax(scores, axis=1) + explore / len(self))
+
+    def greedy(self, scores: Array, explore: float = 0.0) -> Distribution:
+        return self.certain(scores.argmax(axis=1), explore)
+
+    def certain(self, action: Array, explore: float = 0.0) -> Distribution:
+        return EpsilonGreedy(action, len(self), explore)
+
+    def predicted(self, predictions: Array, action: Array) -> Array:
+        return pick(predictions, action)
+
+    @staticmethod
+    def total_share(shares: list[float]) -> float:
+        return sum(shares, 0.0)
+
+
+class LabelSets(ActionSpace):
+    """Any subset of L labels."""
+
+    kind = "label-sets"
+
+    def encode(self, column: pl.Series) -> Array:
+        labels, offsets = flatten(column)
+        owner = np.repeat(np.arange(len(column)), np.diff(offsets))
+        chosen = np.zeros((len(column), len(self) + 1), dtype=bool)
+        chosen[owner, Ids.of(labels).positions(self.position)] = True  # -1 is the last column
+        return chosen
+
+    def decode(self, action: Array) -> pl.Series:
+        return labels_of(action[:, :-1], self._id_column)
+
+    def distribution(self, scores: Array, explore: float = 0.0) -> Distribution:
+        return Bernoullis(scores, explore)
+
+    def greedy(self, scores: Array, explore: float = 0.0) -> Distribution:
+        return Bernoullis(np.where(scores >= 0, np.inf, -np.inf), explore)
+
+    def certain(self, action: Array, explore: float = 0.0) -> Distribution:
+        return self.greedy(action[:, :-1] - 0.5, explore)
+
+    def predicted(self, predictions: Array, action: Array) -> Array:
+        return self.certain(action).expect(predictions)
+
+    @staticmethod
+    def total_share(shares: list[float]) -> float:
+        return max(shares, default=0.0)
+
+
+def labels_of(chosen: Array, labels: pl.Series) -> pl.Series:
+    """Turn an ``[n, L]`` table of booleans into a column of lists of labels."""
+    return nest(labels.gather(np.nonzero(chosen)[1]), chosen.sum(axis=1))
+
+
+SPACES: dict[str, type[ActionSpace]] = {space.kind: space for space in (OneOf, LabelSets)}

@@ -1,0 +1,1 @@
+"""The Python entry points: each joins the layers below into one job."""

@@ -1,0 +1,158 @@
+"""``learn``: train on some rows, and judge on the others."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import isfinite
+from typing import Any
+
+from elsewise.api.evaluating import require_log
+from elsewise.core.batch import Batch
+from elsewise.core.display import Block, Displayed, Grid
+from elsewise.core.errors import require
+from elsewise.core.results import Evaluation, Outcome
+from elsewise.core.types import Array
+from elsewise.engines.local import fold
+from elsewise.evaluation.run import EstimatorSpec, Evaluator, Options, name_estimators
+from elsewise.learning.methods import parse_method
+from elsewise.learning.selection import Learner
+from elsewise.learning.training import train
+from elsewise.logs.bandit import BanditLog
+from elsewise.logs.survey import Survey
+from elsewise.policies.policy import Policy
+from elsewise.stats.draws import uniform
+from elsewise.stats.summaries import Fieldwise
+
+_CONCLUSIONS = {
+    "better": "Verdict: better. The learned policy beats the logging policy on the held-out rows.",
+    "worse": "Verdict: worse. The learned policy loses to the logging policy; do not ship it.",
+    "cannot tell": "Verdict: cannot tell. The held-out rows do not show that the learned policy "
+    "beats the logging policy.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Displayed):
+    """A learned policy, and its verdict.
+
+    Attributes:
+        policy: Trained on all rows but the held-out ones, so the verdict is about this very policy.
+        evaluation: On the held-out rows; ``None`` with ``holdout=0``.
+        method: The learner that was used, or that ``auto`` chose.
+        settings: Its settings, as given or tuned.
+        leaderboard: Each learner tried, with its pessimistic value on validation rows.
+    """
+
+    policy: Policy
+    evaluation: Evaluation | None
+    method: str
+    settings: dict[str, float | None]
+    leaderboard: list[tuple[str, float]]
+    training_rows: int
+    outcome: Outcome
+
+    def to_dict(self) -> dict[str, Any]:
+        judged = self.evaluation.to_dict() if self.evaluation else {"rows": 0, "targets": []}
+        return judged | {
+            "method": self.method,
+            "settings": self.settings,
+            "training_rows": self.training_rows,
+            "leaderboard": [{"method": name, "score": score} for name, score in self.leaderboard],
+        }
+
+    def _blocks(self) -> list[Block]:
+        settings = ", ".join(f"{k} {v:.3g}" for k, v in self.settings.items() if v is not None)
+        blocks: list[Block] = [
+            f"Learned with {self.method} from {self.training_rows:,} rows ({settings})."
+        ]
+        if len(self.leaderboard) > 1:
+            rows = [[name, f"{self.outcome.own(score):.4g}"] for name, score in self.leaderboard]
+            blocks.append(Grid(["method", f"pessimistic {self.outcome.name} in validation"], rows))
+        if self.evaluation is None:
+            return [*blocks, "No rows were held out, so there is no verdict."]
+        verdict = self.evaluation.targets[0].verdict
+        return [*blocks, *self.evaluation._blocks(), _CONCLUSIONS[verdict]]
+
+
+def learn(
+    log: BanditLog,
+    *,
+    method: str | Learner = "auto",
+    holdout: float = 0.3,
+    explore: float = 0.0,
+    estimators: EstimatorSpec | Sequence[EstimatorSpec] = "auto",
+    predictions: str | None = None,
+    confidence: float = 0.95,
+    seed: int = 0,
+) -> Fit:
+    """Learn a policy from a log, and judge it on rows that took no part in learning it.
+
+    Args:
+        log: From ``elsewise.read``, with its context named.
+        method: A name such as ``"poem"`` or ``"poem:variance_penalty=0.5"``, or a learner object.
+        holdout: The share of rows, or of units, kept back for the verdict.
+        explore: The share of uniform exploration mixed into the policy.
+        estimators: For the verdict, as in ``evaluate``; so are ``predictions`` and ``confidence``.
+        seed: Draws the splits.
+    """
+    require_log(log)
+    require(0 <= holdout < 1, f"--holdout is {holdout}, but it must be from 0 to below 1.")
+    require(0 <= explore <= 1, f"--explore is {explore}, but it must be from 0 to 1.")
+    require(
+        bool(log.context),
+        "Learning needs --context: the columns that were known before each decision. They are "
+        "never assumed, because other columns may be outcomes, which would leak.",
+    )
+    learner = parse_method(method)
+    options = Options(
+        estimators=name_estimators(estimators),
+        predictions=predictions,
+        confidence=confidence,
+        seed=seed,
+    )
+
+    def is_held_out(batch: Batch) -> Array:
+        return uniform(batch.identity, seed, "holdout") < holdout
+
+    fingerprint = _check_split(log, is_held_out, holdout)
+    trained = train(log.where(lambda batch: ~is_held_out(batch)), learner, seed)
+    best, model = trained.candidates[0], replace(trained.model, explore=explore)
+    evaluation = None
+    if holdout:
+        evaluation = Evaluator(log.where(is_held_out), [Policy(model)], options).run()
+    settings = {name: value if isfinite(value) else None for name, value in best.settings.items()}
+    about = {
+        "method": best.method,
+        "settings": settings,
+        "log": fingerprint,
+        "verdict": evaluation.targets[0].verdict if evaluation else None,
+    }
+    return Fit(
+        policy=Policy(replace(model, about=about)),
+        evaluation=evaluation,
+        method=best.method,
+        settings=settings,
+        leaderboard=[(candidate.method, candidate.score) for candidate in trained.candidates],
+        training_rows=trained.n_rows,
+        outcome=Outcome(log.roles.reward, log.roles.is_cost),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Split(Fieldwise):
+    survey: Survey
+    n_held_out: int
+
+
+def _check_split(log: BanditLog, is_held_out: Callable[[Batch], Array], holdout: float) -> str:
+    """Validate every row before the long work starts, and return the log's fingerprint."""
+    split = fold(
+        log, lambda batch: _Split(Survey.of(batch, log.has_label_sets), is_held_out(batch).sum())
+    )
+    if split is None:
+        raise log.empty_error()
+    require(
+        not holdout or 0 < split.n_held_out < split.survey.n_rows,
+        f"{log.name} has too few rows or units to hold out {holdout:.0%} of them. Log more, or "
+        "pass --holdout 0 to learn without a verdict.",
+    )
+    return split.survey.fingerprint

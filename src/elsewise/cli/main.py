@@ -1,0 +1,161 @@
+"""The ``elsewise`` command. Heavy modules load inside the commands, so that help is instant."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import elsewise as ew
+from elsewise.cli import simulate
+from elsewise.cli.options import (
+    ColumnFlags,
+    FileFlags,
+    Json,
+    Log,
+    Seed,
+    VerdictFlags,
+    keywords,
+    with_groups,
+)
+from elsewise.cli.output import announce, show
+from elsewise.core.errors import ElsewiseError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"elsewise {ew.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Learn from logged decisions what another policy would earn, and whether to ship it."""
+
+
+@app.command()
+def demo(
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="Keep the log, policy and decisions here.")
+    ] = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Run the whole job on a simulated ad log whose truth is known."""
+    show(ew.demo(out=out, seed=seed), json)
+
+
+@app.command()
+@with_groups
+def check(log: Log, columns: ColumnFlags, files: FileFlags, json: Json = False) -> None:
+    """Show what the reader finds in a log: rows, actions and problems."""
+    show(ew.check(ew.read(log, **keywords(columns, files))), json)
+
+
+@app.command()
+@with_groups
+def evaluate(
+    log: Log,
+    target: Annotated[
+        list[str],
+        Option(
+            metavar="POLICY",
+            help="A policy file, always:ACTION, uniform, action:COLUMN, probability:COLUMN or "
+            "probabilities:PREFIX. Repeatable.",
+        ),
+    ],
+    columns: ColumnFlags,
+    verdict: VerdictFlags,
+    files: FileFlags,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Estimate what other policies would have earned, and whether they beat the logged one."""
+    opened = ew.read(log, **keywords(columns, files))
+    show(ew.evaluate(opened, target, seed=seed, **keywords(verdict)), json)
+
+
+@app.command()
+@with_groups
+def learn(
+    log: Log,
+    out: Annotated[str, Option(metavar="FILE", help="Where to save the policy.")],
+    columns: ColumnFlags,
+    verdict: VerdictFlags,
+    files: FileFlags,
+    method: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="auto, ips, poem, norm-poem or linear; fix a setting as in poem:clip=10.",
+        ),
+    ] = "auto",
+    holdout: Annotated[float, Option(help="The share of rows kept back for the verdict.")] = 0.3,
+    explore: Annotated[float, Option(help="Uniform exploration mixed into the policy.")] = 0.0,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Learn a better policy, judge it on held-out rows, and save it."""
+    from elsewise.core.files import check_distinct, check_writable
+
+    check_writable(out)
+    check_distinct(out, log)
+    opened = ew.read(log, **keywords(columns, files))
+    fit = ew.learn(
+        opened, method=method, holdout=holdout, explore=explore, seed=seed, **keywords(verdict)
+    )
+    fit.policy.save(out)
+    show(fit, json)
+    if not json:
+        print(f"\nSaved the policy to {out}.")
+
+
+@app.command()
+@with_groups
+def predict(
+    policy: Annotated[str, Argument(metavar="POLICY", help="A policy file.")],
+    rows: Annotated[str, Argument(metavar="ROWS", help="A table with the policy's context.")],
+    out: Annotated[str, Option(metavar="FILE", help="A .csv, .parquet or .jsonl file to write.")],
+    files: FileFlags,
+    greedy: Annotated[bool, Option("--greedy", help="Take the likeliest action.")] = False,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Write an action and its propensity for every row."""
+    from elsewise.core.files import check_distinct
+    from elsewise.logs.source import FileOptions
+    from elsewise.logs.writing import write_table
+    from elsewise.policies.encoder import unseen_notices
+    from elsewise.policies.file import read_policy
+    from elsewise.policies.policy import Predictions
+
+    check_distinct(out, policy, rows)
+    options = FileOptions(**keywords(files))
+    decisions = Predictions(read_policy(policy), rows, greedy=greedy, seed=seed, options=options)
+    write_table(decisions.frames(), out)
+    for notice in unseen_notices(decisions.unseen):
+        print(f"Warning [{notice.code}]: {notice.message}", file=sys.stderr)
+    facts = {"rows": decisions.n_rows, "unseen": decisions.unseen}
+    announce(f"Wrote {decisions.n_rows:,} decisions to {out}.", facts, json)
+
+
+app.add_typer(simulate.app, name="simulate")
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an id may not fit the locale
+    try:
+        app(prog_name="elsewise")
+    except ElsewiseError as error:
+        from elsewise.core.display import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,101 @@
+"""Flags that several commands share. Each has the name of its Python keyword."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Log = Annotated[str, Argument(metavar="LOG", help="A file, a folder or a quoted glob.")]
+Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
+Seed = Annotated[int, Option(min=0, help="Seeds every random draw.")]
+
+
+def flag(help: str, metavar: str, panel: str, *names: str) -> Any:
+    return Option(*names, help=help, metavar=metavar, rich_help_panel=panel)
+
+
+def _column(help: str, metavar: str = "COLUMN") -> Any:
+    return flag(help, metavar, "Columns")
+
+
+@dataclass
+class FileFlags:
+    format: Annotated[
+        str | None, flag("csv, parquet or jsonl, if the name does not say.", "NAME", "Files")
+    ] = None
+    encoding: Annotated[str, flag("Of a text file.", "NAME", "Files")] = "utf-8"
+    decimal: Annotated[
+        str | None, flag("A CSV file's decimal mark, if it is ambiguous.", "MARK", "Files")
+    ] = None
+    date_format: Annotated[
+        str | None, flag("Such as %d/%m/%Y, if the dates are ambiguous.", "LAYOUT", "Files")
+    ] = None
+
+
+@dataclass
+class ColumnFlags:
+    action: Annotated[str, _column("The action taken.")] = "action"
+    reward: Annotated[str | None, _column("The outcome; 'reward' by default.")] = None
+    cost: Annotated[str | None, _column("In place of --reward, where lower is better.")] = None
+    propensity: Annotated[
+        str | None,
+        _column(
+            "The action's probability; 'propensity' by default. A number, for a uniform experiment."
+        ),
+    ] = None
+    log_propensity: Annotated[str | None, _column("In place of --propensity: its log.")] = None
+    context: Annotated[
+        str | None,
+        _column("What was known before deciding: names or globs, with commas.", "COLUMNS"),
+    ] = None
+    categorical: Annotated[
+        str | None, _column("Context that looks like numbers but is not.", "COLUMNS")
+    ] = None
+    weight: Annotated[str | None, _column("Event weights, for a down-sampled log.")] = None
+    unit: Annotated[str | None, _column("The user or session that rows belong to.")] = None
+
+
+@dataclass
+class VerdictFlags:
+    estimators: Annotated[
+        list[str] | None,
+        flag(
+            "auto (the default), ips, snips, dm, dr or sndr; a parameter follows a colon, as in "
+            "ips:clip=5. Repeatable; the first gives the verdict.",
+            "NAME",
+            "Verdict",
+            "--estimator",
+        ),
+    ] = None
+    predictions: Annotated[
+        str | None, flag("Your own predicted outcomes, a column per action.", "PREFIX", "Verdict")
+    ] = None
+    confidence: Annotated[float, flag("The level of the intervals.", "LEVEL", "Verdict")] = 0.95
+
+
+def keywords(*groups: Any) -> dict[str, Any]:
+    """The flags that were given, as Python keywords."""
+    return {k: v for group in groups for k, v in vars(group).items() if v is not None}
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each dataclass parameter of a command as that dataclass's flags."""
+    parameters = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in parameters if is_dataclass(p.annotation)}
+    flat = [p for p in parameters if p.name not in groups]
+    for group in groups.values():
+        flat += inspect.signature(group).parameters.values()  # type: ignore[arg-type]
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{f.name: values.pop(f.name) for f in fields(group)})  # type: ignore[operator]
+        command(**values)
+
+    keyword_only = [p.replace(kind=p.KEYWORD_ONLY) for p in flat]
+    run.__signature__ = inspect.Signature(keyword_only)  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in flat}
+    return run

@@ -1,0 +1,1 @@
+"""Types, contracts, result records and errors that every layer shares."""

@@ -1,0 +1,121 @@
+"""A bounded run of validated rows: what every reader yields and every step consumes."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.errors import InputError
+from elsewise.core.ids import Ids, flatten
+from elsewise.core.types import Array
+from elsewise.core.values import as_numbers
+
+# Columns that the readers add. The prefix keeps them apart from users' columns.
+SOURCE = "\x1fsource"
+ROW = "\x1frow"
+LINE = "\x1fline"
+IDENTITY = "\x1fidentity"
+ACTION = "\x1faction"
+REWARD = "\x1freward"
+PROPENSITY = "\x1fpropensity"
+LOG_PROPENSITY = "\x1flog propensity"
+EVENT_WEIGHT = "\x1fevent weight"
+
+MAX_ROWS = 1 << 17
+MAX_CELLS = 1 << 22
+
+
+def rows_per_batch(width: int) -> int:
+    return max(1, min(MAX_ROWS, MAX_CELLS // max(width, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Rows in one Polars frame, so that slicing, spilling and shipping them are one call each.
+
+    Users' columns keep their names. A batch of contexts alone has no action or reward.
+    """
+
+    frame: pl.DataFrame
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    def __getitem__(self, name: str) -> pl.Series:
+        return self.frame.get_column(name)
+
+    @classmethod
+    def concat(cls, batches: Sequence[Self]) -> Self:
+        return cls(pl.concat([batch.frame for batch in batches], how="vertical_relaxed"))
+
+    def filter(self, keep: Array) -> Self:
+        return self if keep.all() else type(self)(self.frame.filter(pl.Series(keep)))
+
+    def split(self, width: int) -> Iterator[Self]:
+        """Cut into pieces for which a table of ``width`` cells a row stays small."""
+        size = rows_per_batch(width)
+        if len(self) <= size:
+            return iter([self])
+        return map(type(self), self.frame.iter_slices(size))
+
+    @cached_property
+    def identity(self) -> Array:
+        """The stable id that splits are drawn from: the unit's, else the file's and row's."""
+        return self[IDENTITY].to_numpy()
+
+    @cached_property
+    def action(self) -> Ids:
+        """The logged actions or, for label sets, all their labels in a row."""
+        column = self[ACTION]
+        return Ids.of(flatten(column)[0] if column.dtype == pl.List else column)
+
+    @cached_property
+    def reward(self) -> Array:
+        return self[REWARD].to_numpy()
+
+    @cached_property
+    def propensity(self) -> Array:
+        if PROPENSITY in self.frame:
+            return self[PROPENSITY].to_numpy()
+        return np.exp(self.log_propensity)
+
+    @cached_property
+    def log_propensity(self) -> Array:
+        if LOG_PROPENSITY in self.frame:
+            return self[LOG_PROPENSITY].to_numpy()
+        return np.log(self.propensity)
+
+    @cached_property
+    def event_weight(self) -> Array:
+        if EVENT_WEIGHT in self.frame:
+            return self[EVENT_WEIGHT].to_numpy()
+        return np.ones(len(self))
+
+    def place(self, index: int) -> str:
+        line = f" (line {self[LINE][index]})" if LINE in self.frame else ""
+        return f"{self[SOURCE][index]}, row {self[ROW][index]}{line}"
+
+    def refuse(self, bad: Array | np.bool_, column: str, rule: str) -> None:
+        """Raise for the first row marked ``bad``, naming its file, row, column and value."""
+        if bad.any():
+            index = int(np.argmax(bad))
+            cell = self[column].slice(index, 1).to_list()[0]
+            found = "empty" if cell is None or cell == "" else f"{cell!r:.80}"
+            raise InputError(f"{self.place(index)}: {column!r} is {found}, but {rule}")
+
+    def numbers(
+        self, column: str, allowed: Callable[[Array], Array], rule: str | Callable[[float], str]
+    ) -> Array:
+        """Read a column as float64, with NaN for what is no number, and refuse the disallowed."""
+        values = as_numbers(self[column]).to_numpy()
+        bad = ~allowed(values)
+        if bad.any():
+            index = int(np.argmax(bad))
+            if re.fullmatch(r"[-+\s]*[\d.\s]*,[\d.,\s]*", str(self[column][index])):
+                rule = "its comma may mark decimals or thousands. Pass --decimal , or --decimal ."
+            self.refuse(bad, column, rule if isinstance(rule, str) else rule(values[index]))
+        return values

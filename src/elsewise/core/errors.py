@@ -1,0 +1,39 @@
+"""The errors that users are meant to read, and helpers that word them."""
+
+import difflib
+from collections.abc import Collection, Iterable
+
+
+class ElsewiseError(Exception):
+    """A failure whose message says what went wrong and what to do."""
+
+
+class InputError(ElsewiseError, ValueError):
+    """A log, a file or an option cannot be used as it is."""
+
+
+class DivergenceError(ElsewiseError, ArithmeticError):
+    """A learner's numbers stopped being finite. Nothing was saved."""
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """Propose the known name nearest to a mistyped one, or else list them."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    near = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return f"Did you mean {by_folded[near[0]]!r}?" if near else f"Choose from {listing(known)}."
+
+
+def require(condition: bool, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def require_known(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise InputError(f"There is no {kind} {name!r}. {suggestion(name, known)}")

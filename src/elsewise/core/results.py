@@ -1,0 +1,176 @@
+"""Result records. Values are rewards, so a cost is negated; only the printed tables undo that."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from elsewise.core.display import Block, Displayed, Grid, decimals_for
+from elsewise.core.errors import listing
+from elsewise.core.types import Bounds
+
+Verdict = Literal["better", "worse", "cannot tell"]
+
+
+def plain(value: Any) -> Any:
+    """Turn tuples into lists all the way down, as JSON would."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning. Its code is stable; its message says what it means and what to do."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """``value`` is ``None`` where the log holds nothing to estimate it from."""
+
+    value: float | None
+    interval: Bounds
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    effective_sample_size: float
+    effective_rewards: float
+    mean_weight: float
+    max_weight: float
+    unsupported: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class TargetResult:
+    """One target against the logging policy, by the first of the estimators asked for."""
+
+    name: str
+    estimator: str
+    value: float | None
+    interval: Bounds
+    lift: float | None
+    lift_interval: Bounds
+    verdict: Verdict
+    advice: str | None
+    more_rows: int | None
+    estimates: dict[str, Estimate]
+    diagnostics: Diagnostics
+    warnings: list[Notice]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The reward column, for showing results in the user's own terms."""
+
+    name: str
+    is_cost: bool = False
+
+    def own(self, value: float) -> float:
+        return 0.0 - value if self.is_cost else value
+
+    def cells(self, value: float | None, interval: Bounds, sign: str = "") -> tuple[str, str]:
+        layout = f"{sign}z,.{decimals_for(interval)}f"
+        low, high = sorted(map(self.own, interval))
+        shown = "unknown" if value is None else format(self.own(value), layout)
+        return shown, f"[{low:{layout}}, {high:{layout}}]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Displayed):
+    """What each target would have earned on a log, and whether that beats the logging policy."""
+
+    rows: int
+    logged: Estimate
+    targets: list[TargetResult]
+    confidence: float
+    interval_method: str
+    outcome: Outcome
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(asdict(self))
+
+    def _table(self) -> Grid:
+        outcome, level = self.outcome, f"{self.confidence * 100:g}% interval"
+        logged = outcome.cells(self.logged.value, self.logged.interval)
+        rows = [["logging policy", *logged, "", "", ""]]
+        for target in self.targets:
+            value = outcome.cells(target.value, target.interval)
+            lift = outcome.cells(target.lift, target.lift_interval, "+")
+            rows.append([target.name, *value, *lift, target.verdict])
+        change = "change" if outcome.is_cost else "lift"
+        return Grid(["policy", outcome.name, level, change, level, "verdict"], rows)
+
+    def _details(self) -> Grid:
+        rows = []
+        for target in self.targets:
+            facts = target.diagnostics
+            weights = [f"{facts.effective_sample_size:,.0f}", f"{facts.mean_weight:.3f}"]
+            for index, (name, estimate) in enumerate(target.estimates.items()):
+                cells = self.outcome.cells(estimate.value, estimate.interval)
+                if index == 0:
+                    rows.append([target.name, target.estimator, " ".join(cells), *weights])
+                else:
+                    rows.append(["", name, " ".join(cells), "", ""])
+        return Grid(["policy", "estimator", "estimate", "effective rows", "mean weight"], rows)
+
+    def _remarks(self) -> list[str]:
+        remarks = [f"{t.name}: {t.advice}" for t in self.targets if t.advice]
+        concerns: dict[Notice, list[str]] = {}
+        for target in self.targets:
+            for notice in target.warnings:
+                concerns.setdefault(notice, []).append(target.name)
+        return remarks + [
+            f"Warning for {', '.join(names)} [{notice.code}]: {notice.message}"
+            for notice, names in concerns.items()
+        ]
+
+    def _blocks(self) -> list[Block]:
+        direction = "lower" if self.outcome.is_cost else "higher"
+        title = (
+            f"Mean {self.outcome.name} over {self.rows:,} rows ({direction} is better), "
+            f"with {self.interval_method} intervals"
+        )
+        return [title, self._table(), self._details(), *self._remarks()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogCheck(Displayed):
+    """What the reader finds in a log. The sums are unweighted."""
+
+    rows: int
+    actions: int
+    max_candidates: int
+    sum_reward: float
+    sum_propensity: float
+    skipped: dict[str, int] = field(default_factory=dict)
+    reward_range: Bounds
+    propensity_range: Bounds
+    context: dict[str, str]
+    warnings: list[Notice]
+    outcome: Outcome
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(asdict(self))
+
+    def _blocks(self) -> list[Block]:
+        def spread(mean: float, ends: Any) -> str:
+            return "mean {:.6g}, from {:.6g} to {:.6g}".format(mean, *sorted(ends))
+
+        own = self.outcome.own
+        rows = [
+            ["rows", f"{self.rows:,}"],
+            ["actions", f"{self.actions:,}"],
+            [
+                self.outcome.name,
+                spread(own(self.sum_reward / self.rows), map(own, self.reward_range)),
+            ],
+            ["propensity", spread(self.sum_propensity / self.rows, self.propensity_range)],
+        ]
+        by_kind: dict[str, list[str]] = {}
+        for name, kind in self.context.items():
+            by_kind.setdefault(kind, []).append(name)
+        rows += [[f"context ({kind})", listing(names, 8)] for kind, names in by_kind.items()]
+        problems = [f"Warning [{notice.code}]: {notice.message}" for notice in self.warnings]
+        return [Grid(["log", "found"], rows), *(problems or ["No problems found."])]

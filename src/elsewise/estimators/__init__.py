@@ -1,0 +1,1 @@
+"""Off-policy estimators, as functions of the means of per-row terms."""

@@ -1,0 +1,1 @@
+"""Off-policy evaluation: targets, passes over the log, intervals and the verdict."""

@@ -1,0 +1,78 @@
+"""One target's totals, read as estimates with variances. Every interval method starts here."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from elsewise.core.contracts import Estimator
+from elsewise.core.types import Bounds
+from elsewise.estimators.formulas import SNIPS
+from elsewise.evaluation.totals import N_SHARED_TERMS, ONE, REWARD, TargetTotals
+from elsewise.stats.linearised import Linearised
+
+
+class Evidence:
+    """``estimators`` are those of the plan, which always include SNIPS."""
+
+    def __init__(
+        self, totals: TargetTotals, estimators: Sequence[Estimator], bounds: Bounds
+    ) -> None:
+        self.totals, self.bounds = totals, bounds
+        moments = totals.moments
+        self.n_units = moments.n
+        self.n_events = float(moments.n * moments.mean[ONE])
+        raw = Linearised.of_means(moments.mean)
+        self.means = [mean / raw[ONE] for mean in raw]  # per event, whatever a row or unit weighs
+        ends = N_SHARED_TERMS + np.cumsum([0, *totals.term_counts.value])
+        self.places = {e: slice(ends[i], ends[i + 1]) for i, e in enumerate(estimators)}
+        self.logged = self.means[REWARD]
+        self.weighted_reward, self.weight = self.means[self.places[SNIPS()]]
+
+    def estimate(self, estimator: Estimator) -> Linearised | None:
+        """``None`` where the estimator divides by a total weight of zero."""
+        inputs = self.means[self.places[estimator]]
+        mean = np.array([part.value for part in inputs])
+        with np.errstate(all="ignore"):
+            found = Linearised.chain(estimator.value(mean), estimator.gradient(mean), inputs)
+            return found if np.isfinite(found.value + self.variance(found)) else None
+
+    def variance(self, quantity: Linearised) -> float:
+        return self.totals.moments.variance(quantity.gradient)
+
+    def raw_square(self, left: Linearised, right: Linearised) -> float:
+        """The sum over units of the product of two terms, given as their means."""
+        moments, scale = self.totals.moments, self.n_events / self.n_units
+        first, second = (self._coefficients(part) * scale for part in (left, right))
+        means = (first @ moments.mean) * (second @ moments.mean)
+        return float(first @ moments.scatter @ second + moments.n * means)
+
+    def _coefficients(self, mean: Linearised) -> np.ndarray:
+        """Undo the division by the event weight, for a sum of means."""
+        coefficients = mean.gradient.copy()
+        coefficients[ONE] += mean.value * self.n_units / self.n_events
+        return coefficients
+
+    @cached_property
+    def effective_units(self) -> float:
+        return self.effective_count(self.means[ONE])
+
+    def effective_count(self, mean: Linearised) -> float:
+        """How many equal contributions a sum is worth: ``sum(x)^2 / sum(x^2)`` (Kish, 1965)."""
+        square = self.raw_square(mean, mean)
+        return (mean.value * self.n_events) ** 2 / square if square > 0 else 0.0
+
+    @cached_property
+    def clump(self) -> float:
+        """How many events one more reward stands for, given down-sampling and repeated units."""
+        mean = self.logged.value
+        spread = self.totals.squares.reward / self.n_events - mean**2
+        if spread <= 1e-12 * mean**2:
+            return self.n_events / self.effective_units
+        design_effect = self.variance(self.logged) * self.n_events / spread
+        return max(design_effect, self.totals.event_weight.low)
+
+    def event_share(self, square: float, mean: Linearised) -> float:
+        """The share of a total that one more reward on a row of typical weight would carry."""
+        total = mean.value * self.n_events
+        return self.clump * (square / total) / total

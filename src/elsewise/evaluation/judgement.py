@@ -1,0 +1,209 @@
+"""From one target's evidence to its estimates, intervals and verdict."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from scipy.special import ndtri
+
+from elsewise.core.contracts import Estimator
+from elsewise.core.results import Diagnostics, Estimate, Notice, TargetResult, Verdict
+from elsewise.core.types import Bounds
+from elsewise.estimators.formulas import SNDR, SNIPS
+from elsewise.evaluation import warnings
+from elsewise.evaluation.evidence import Evidence
+from elsewise.evaluation.intervals import IntervalMethod, defined, hull
+from elsewise.evaluation.support import NEGLIGIBLE, Support
+from elsewise.evaluation.targets import Target
+from elsewise.evaluation.totals import ABOVE, BELOW
+from elsewise.logs.survey import Survey
+from elsewise.policies.encoder import unseen_notices
+
+IntervalOf = Callable[[Evidence, Estimator, float], Bounds]
+
+# What ``auto`` may pick, where the plan has it. All are free of bias, or nearly.
+AUTO_CANDIDATES: dict[str, Estimator] = {"snips": SNIPS(), "sndr": SNDR()}
+_TRUST_VARIANCES_ABOVE = 100  # effective rewards
+_WORTH_SWITCHING = 0.9
+_POWER = 0.8
+_HOPELESS_FACTOR = 1e4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    target: Target
+    evidence: Evidence
+    support: Support
+    survey: Survey
+    method: IntervalMethod
+    alpha: float
+    n_comparisons: int
+
+    def result(self, asked: dict[str, Estimator | None], notices: list[Notice]) -> TargetResult:
+        """``asked`` maps each name as typed to its estimator, or to ``None`` for ``auto``."""
+        picked = self._pick()
+        estimators = {name: e or AUTO_CANDIDATES[picked] for name, e in asked.items()}
+        estimates = {name: self._estimate(estimator) for name, estimator in estimators.items()}
+        name, estimator = next(iter(estimators.items()))
+        first, lift_interval = estimates[name], self._lift(estimator, self.alpha)
+        lift = None if first.value is None else first.value - float(self.evidence.logged.value)
+        verdict, reasons = self._verdict(estimator, lift_interval)
+        advice, more_rows = None, None
+        if verdict == "cannot tell" and not reasons and not self.support.is_excessive:
+            advice, more_rows = self._advice(estimator, lift)
+        return TargetResult(
+            name=self.target.name,
+            estimator=name if asked[name] else picked,
+            value=first.value,
+            interval=first.interval,
+            lift=lift,
+            lift_interval=lift_interval,
+            verdict=verdict,
+            advice=advice,
+            more_rows=more_rows,
+            estimates=estimates,
+            diagnostics=self._facts,
+            warnings=[*notices, *reasons, *self._notices(estimates)],
+        )
+
+    def _notices(self, estimates: dict[str, Estimate]) -> list[Notice]:
+        notices = list(warnings.support_notices(self.support, self.survey, self._facts.mean_weight))
+        if self._is_trained_here:
+            message = (
+                "The policy was learned from this very log, so these figures flatter it, and it is "
+                "called better only if its held-out rows said so. Judge it on a newer log."
+            )
+            notices.append(Notice("trained_on_this_log", message))
+        return [
+            *notices,
+            *warnings.weight_notices(self.evidence, self._facts),
+            *warnings.range_notices(self.evidence, estimates),
+            *unseen_notices(self.evidence.totals.unseen),
+        ]
+
+    @cached_property
+    def _facts(self) -> Diagnostics:
+        evidence = self.evidence
+        weight, gain = evidence.weight, evidence.weighted_reward
+        # Count the rarer kind of outcome: clicks where they are rare, and misses where those are.
+        distances = [gain - weight.scaled(end) for end in evidence.bounds]
+        return Diagnostics(
+            effective_sample_size=evidence.effective_count(weight),
+            effective_rewards=min(map(evidence.effective_count, distances)),
+            mean_weight=float(weight.value),
+            max_weight=evidence.totals.weight.high,
+            unsupported=self.support.unsupported,
+        )
+
+    @property
+    def _is_blind(self) -> bool:
+        evidence = self.evidence
+        return evidence.n_units < 2 or evidence.weight.value < 1e-100
+
+    @property
+    def _is_trained_here(self) -> bool:
+        return (self.target.about or {}).get("log") == self.survey.fingerprint
+
+    def _pick(self) -> str:
+        """SNIPS, unless there are rewards enough to show that another has a steadier lift."""
+        evidence, variances = self.evidence, {}
+        if self._is_blind or self._facts.effective_rewards < _TRUST_VARIANCES_ABOVE:
+            return "snips"
+        for name, estimator in AUTO_CANDIDATES.items():
+            usable = self.target.knows_all_actions or not estimator.needs_predictions
+            if usable and estimator in evidence.places:
+                variances[name] = evidence.variance(defined(evidence, estimator) - evidence.logged)
+        variances["snips"] *= _WORTH_SWITCHING
+        return "snips" if self._is_the_logger else min(variances, key=variances.__getitem__)
+
+    @property
+    def _is_the_logger(self) -> bool:
+        moved = self.evidence.means[ABOVE].value + self.evidence.means[BELOW].value
+        return moved < NEGLIGIBLE / 10
+
+    def _estimate(self, estimator: Estimator) -> Estimate:
+        estimate, (low, high) = self.evidence.estimate(estimator), self.evidence.bounds
+        if estimate is None:
+            return Estimate(None, (low, high))
+        value = float(estimate.value)
+        if self._is_blind:
+            return Estimate(value, hull((low, high), (value, value)))
+        interval = self._widened(self.method.value, estimator, self.alpha)
+        return Estimate(value, _within(interval, value, (low, high)))
+
+    def _lift(self, estimator: Estimator, alpha: float) -> Bounds:
+        evidence, (low, high) = self.evidence, self.evidence.bounds
+        estimate = evidence.estimate(estimator)
+        logged = self.method.logged(evidence, alpha) if evidence.n_units > 1 else (low, high)
+        possible = float(low - logged[1]), float(high - logged[0])
+        if estimate is None:
+            return possible
+        lift = float(estimate.value - evidence.logged.value)
+        if self._is_blind:
+            return hull(possible, (lift, lift))
+        return _within(self._widened(self.method.lift, estimator, alpha), lift, possible)
+
+    def _widened(self, interval_of: IntervalOf, estimator: Estimator, alpha: float) -> Bounds:
+        """Allow for the estimator's bias, and for any outcome where the log cannot see."""
+        evidence, gap = self.evidence, self.support.gap
+        interval = interval_of(evidence, estimator, alpha)
+        if estimator.unbiased() != estimator:
+            interval = hull(interval, interval_of(evidence, estimator.unbiased(), alpha))
+        if gap > NEGLIGIBLE / 1000:
+            (low, high), seen = evidence.bounds, defined(evidence, SNIPS()).value
+            below, above = interval_of(evidence, SNIPS(), alpha)
+            interval = hull(interval, (below - gap * (seen - low), above + gap * (high - seen)))
+        return interval
+
+    def _verdict(self, estimator: Estimator, interval: Bounds) -> tuple[Verdict, list[Notice]]:
+        if self._is_the_logger:
+            message = "The target acts as the logging policy does, so it has nothing to add."
+            return "cannot tell", [Notice("same_as_logger", message)]
+        verdict = _side(interval)
+        if verdict == "cannot tell" or self.support.is_excessive:
+            return "cannot tell", []
+        if self._is_trained_here and verdict == "better":
+            is_confirmed = (self.target.about or {}).get("verdict") == "better"
+            verdict = "better" if is_confirmed else "cannot tell"
+        if _side(self._lift(estimator, self.alpha / self.n_comparisons)) == "cannot tell":
+            message = (
+                f"The lift's interval leaves out zero, but not once {self.n_comparisons} "
+                "comparisons are allowed for. Confirm this target alone on new rows."
+            )
+            return "cannot tell", [Notice("multiple_comparisons", message)]
+        return verdict, []
+
+    def _advice(self, estimator: Estimator, lift: float | None) -> tuple[str | None, int | None]:
+        if self._is_trained_here:
+            return None, None
+        (low, high), gap, clear = self.evidence.bounds, self.support.gap, 0.0
+        if lift is not None and not self._is_blind:
+            seen = defined(self.evidence, SNIPS()).value
+            clear = abs(lift) - gap * (seen - low if lift > 0 else high - seen)
+        if clear <= 0 and gap > NEGLIGIBLE:
+            return (
+                "More rows will not help without exploration: the logging policy has to take "
+                "the target's actions some of the time."
+            ), None
+        alpha = self.alpha / self.n_comparisons
+        below, above = self._lift(estimator, alpha)
+        shortfall = -below if (lift or 0) > 0 else above
+        stretch = 1 + ndtri(_POWER) / ndtri(1 - alpha / 2)
+        factor = (stretch * (clear + shortfall) / clear) ** 2 if clear > 0 else float("inf")
+        if factor > _HOPELESS_FACTOR:
+            return "The log shows no difference, so no number of rows is sure to settle it.", None
+        more_rows = int(float(f"{max(self.survey.n_rows * (factor - 1), 1):.2g}"))
+        return (
+            f"About {more_rows:,} more rows would settle it, if the difference is as large as "
+            "it looks."
+        ), more_rows
+
+
+def _side(interval: Bounds) -> Verdict:
+    return "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "cannot tell"
+
+
+def _within(interval: Bounds, value: float, possible: Bounds) -> Bounds:
+    """Leave out what no policy could earn, but never the estimate itself."""
+    low, high = (float(min(max(end, possible[0]), possible[1])) for end in interval)
+    return hull((low, high), (value, value))

@@ -1,0 +1,36 @@
+"""How much of a target the log says nothing about."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from elsewise.actions.spaces import LabelSets, OneOf
+from elsewise.evaluation.evidence import Evidence
+from elsewise.logs.survey import Survey
+from elsewise.stats.gamma import gamma_bounds
+
+# Strict, because a false alarm costs an interval as wide as the shortfall.
+_ALPHA = 0.002
+NEGLIGIBLE = 1e-3  # what rounded propensities can explain
+
+
+@dataclass(frozen=True)
+class Support:
+    never_logged: list[str]  # the actions, with the target's likeliest first
+    unsupported: float  # the target's mass on them
+    is_short: bool  # the mean weight is lower than those and chance explain
+    is_excessive: bool
+    gap: float  # at most this much of the target is out of the log's sight
+
+    @classmethod
+    def of(cls, evidence: Evidence, survey: Survey, label_sets: bool, alpha: float) -> Self:
+        mass = evidence.totals.mass
+        absent = [key for key in mass if key not in survey.actions.position and mass[key] > 0]
+        absent.sort(key=lambda key: -mass[key])
+        shares = [mass[key] / evidence.n_events for key in absent]
+        unsupported = min((LabelSets if label_sets else OneOf).total_share(shares), 1.0)
+        mean, variance = evidence.weight.value, evidence.variance(evidence.weight)
+        largest = evidence.totals.weight.high * evidence.clump / evidence.n_events
+        low, high = map(float, gamma_bounds(mean, variance, largest, _ALPHA))
+        is_short = high < 1 - unsupported - NEGLIGIBLE
+        gap = 1 - float(gamma_bounds(mean, variance, 0.0, alpha)[0]) if is_short else unsupported
+        return cls(absent, unsupported, is_short, low > 1.02, gap)

@@ -1,0 +1,202 @@
+"""Targets: the policies to evaluate, each of which turns a batch into importance weights."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from elsewise.actions.distributions import Categorical
+from elsewise.actions.spaces import ActionSpace, LabelSets, OneOf
+from elsewise.core.batch import LOG_PROPENSITY, Batch
+from elsewise.core.contracts import Distribution
+from elsewise.core.errors import InputError, listing, require
+from elsewise.core.ids import Ids, flatten
+from elsewise.core.types import Array
+from elsewise.core.values import as_keys
+from elsewise.evaluation.subject import PerActionColumns, Subject
+from elsewise.logs.bandit import refuse_leaks
+from elsewise.logs.roles import read_actions
+from elsewise.policies.policy import Policy, load, model_of
+
+_SUM_TOLERANCE = 1e-3  # room for probabilities rounded to four decimals
+_LARGEST_WEIGHT = 1e50
+_PROBABILITY = "a target's probability must be a number from 0 to 1. Correct it."
+_FORMS = (
+    "a policy file, always:ACTION, uniform, action:COLUMN, probability:COLUMN "
+    "or probabilities:PREFIX"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A target's answer for a batch. Some targets know only the logged action's chance."""
+
+    weight: Array
+    space: ActionSpace | None = None
+    distribution: Distribution | None = None
+    unseen: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, batch: Batch, space: ActionSpace, distribution: Distribution) -> "Choice":
+        logged = space.logged(batch)
+        if LOG_PROPENSITY in batch.frame:
+            return cls(_log_ratio(batch, distribution.log_prob(logged)), space, distribution)
+        # A plain quotient gives the logging policy itself a weight of exactly 1.
+        return cls(
+            _checked(batch, distribution.prob(logged) / batch.propensity), space, distribution
+        )
+
+
+def _log_ratio(batch: Batch, log_prob: Array) -> Array:
+    return _checked(batch, np.exp(np.minimum(log_prob - batch.log_propensity, 700)))
+
+
+def _checked(batch: Batch, weight: Array) -> Array:
+    if weight.max() > _LARGEST_WEIGHT:
+        raise InputError(
+            f"{batch.place(int(weight.argmax()))}: the propensity is so small that the row weighs "
+            f"{weight.max():.3g}, past the limit of {_LARGEST_WEIGHT:g}. Check the propensity."
+        )
+    return weight
+
+
+class Target(ABC):
+    name: str
+    columns: Sequence[str] = ()
+    width = 1  # cells per row that ``choose`` builds
+    knows_all_actions = True
+    about: dict[str, Any] | None = None
+
+    @abstractmethod
+    def choose(self, batch: Batch) -> Choice: ...
+
+
+class _Fixed(Target):
+    """The same choice for every row: one action, or any action alike."""
+
+    def __init__(self, name: str, space: ActionSpace, action: Array, explore: float) -> None:
+        self.name, self._space, self._action, self._explore = name, space, action, explore
+        self.width = action.size
+
+    def choose(self, batch: Batch) -> Choice:
+        action = np.repeat(self._action, len(batch), axis=0)
+        return Choice.of(batch, self._space, self._space.certain(action, self._explore))
+
+
+def _space_of(actions: pl.Series) -> ActionSpace:
+    is_sets = actions.dtype == pl.List
+    keys = Ids.of(flatten(actions)[0] if is_sets else actions).keys
+    return (LabelSets if is_sets else OneOf)(tuple(dict.fromkeys(keys)))
+
+
+def _always(name: str, action: str, subject: Subject) -> Target:
+    require(bool(action.strip()), f"The target {name!r} names no action. Write always:ACTION.")
+    actions = as_keys(pl.Series([action]))
+    if subject.log.has_label_sets:
+        labels = [label for label in action.strip(" {}").split(",") if label.strip()]
+        actions = pl.Series([labels], dtype=pl.List(pl.String))
+    space = _space_of(actions)
+    return _Fixed(name, space, space.encode(actions), 0.0)
+
+
+def _uniform(name: str, subject: Subject) -> Target:
+    space = subject.space
+    any_action = (
+        np.zeros((1, len(space) + 1), bool) if subject.log.has_label_sets else np.zeros(1, int)
+    )
+    return _Fixed(name, space, any_action, 1.0)
+
+
+class _ActionColumn(Target):
+    def __init__(self, name: str, column: str, subject: Subject) -> None:
+        self.name, self.columns = name, [subject.log.table.header.find(column)]
+        self._label_sets = subject.log.has_label_sets
+        if self._label_sets:
+            self.width = len(subject.space)
+
+    def choose(self, batch: Batch) -> Choice:
+        actions = read_actions(batch, self.columns[0], self._label_sets)
+        space = _space_of(actions)
+        return Choice.of(batch, space, space.certain(space.encode(actions)))
+
+
+class _ProbabilityColumn(Target):
+    knows_all_actions = False
+
+    def __init__(self, name: str, column: str, subject: Subject) -> None:
+        self.name, self.columns = name, [subject.log.table.header.find(column)]
+
+    def choose(self, batch: Batch) -> Choice:
+        chance = batch.numbers(self.columns[0], lambda p: (p >= 0) & (p <= 1), _PROBABILITY)
+        if LOG_PROPENSITY not in batch.frame:
+            return Choice(_checked(batch, chance / batch.propensity))
+        with np.errstate(divide="ignore"):
+            return Choice(_log_ratio(batch, np.log(chance)))
+
+
+class _ProbabilityColumns(Target):
+    def __init__(self, name: str, prefix: str, subject: Subject) -> None:
+        self.name, self._table = name, PerActionColumns(subject, prefix, f"The target {name!r}")
+        self.columns, self.width = self._table.columns, len(self._table.space)
+
+    def choose(self, batch: Batch) -> Choice:
+        probabilities = self._table.read(batch, 0.0, 1.0, _PROBABILITY)
+        totals = probabilities.sum(axis=1)
+        bad = np.abs(totals - 1) > _SUM_TOLERANCE
+        if bad.any():
+            index = int(np.argmax(bad))
+            raise InputError(
+                f"{batch.place(index)}: the target's probabilities in {listing(self.columns, 6)} "
+                f"sum to {totals[index]:.6g}, but they must sum to 1. Give every action a column, "
+                "and export them unrounded."
+            )
+        return Choice.of(batch, self._table.space, Categorical(probabilities))
+
+
+class _PolicyTarget(Target):
+    def __init__(self, name: str, policy: Policy, subject: Subject) -> None:
+        log, model = subject.log, model_of(policy)
+        require(
+            isinstance(model.space, LabelSets) == log.has_label_sets,
+            f"One of {name!r} and {log.name} has sets of labels for actions, and the other has "
+            "not. Check --action.",
+        )
+        cure = f"The policy {name!r} needs it."
+        found = [log.table.header.find(column, cure) for column in model.encoder.columns]
+        refuse_leaks(log.roles, found, log.name)
+        self.name, self._model, self.about = name, model, model.about
+        self.columns, self.width = model.encoder.columns, len(model.space)
+
+    def choose(self, batch: Batch) -> Choice:
+        distribution, unseen = self._model.choose(batch)
+        choice = Choice.of(batch, self._model.space, distribution)
+        choice.unseen.update(unseen)
+        return choice
+
+
+_BY_PREFIX: dict[str, Any] = {
+    "always": _always,
+    "action": _ActionColumn,
+    "probability": _ProbabilityColumn,
+    "probabilities": _ProbabilityColumns,
+}
+
+
+def parse_target(spec: object, subject: Subject) -> Target:
+    if isinstance(spec, Policy):
+        return _PolicyTarget(spec.name, spec, subject)
+    if not isinstance(spec, str | os.PathLike):
+        raise InputError(f"A {type(spec).__name__} is not a target. Give a policy, {_FORMS}.")
+    name = str(spec)
+    kind, colon, argument = name.partition(":")
+    if name.lower() == "uniform":
+        return _uniform(name, subject)
+    if colon and kind.lower() in _BY_PREFIX:
+        return _BY_PREFIX[kind.lower()](name, argument, subject)
+    require(Path(name).exists(), f"There is no target or file {name!r}. Give {_FORMS}.")
+    return _PolicyTarget(name, load(name), subject)

@@ -1,0 +1,129 @@
+"""The diagnostics, each a warning with a stable code. ``docs/warnings.md`` lists them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from elsewise.core.errors import listing, suggestion
+from elsewise.core.results import Diagnostics, Estimate, Notice
+from elsewise.evaluation.evidence import Evidence
+from elsewise.evaluation.support import NEGLIGIBLE, Support
+from elsewise.logs.survey import Survey
+from elsewise.stats.gamma import gamma_bounds
+
+_FEW_ROWS, _FEW_REWARDS = 100, 10
+_NOTABLE = 0.1  # a relative discrepancy worth a word
+_MISMATCH_ALPHA = 1e-4
+
+
+def log_notices(survey: Survey, label_sets: bool, rows_per_unit: float = 1.0) -> Iterator[Notice]:
+    if survey.sum_propensity > (1 - NEGLIGIBLE) * survey.n_rows:
+        yield Notice(
+            "deterministic_logger",
+            "The propensities are 1 or nearly so: the logging policy did not explore, so the log "
+            "cannot show what other actions would earn. Log with some random exploration.",
+        )
+    elif not label_sets:
+        yield from _mismatch(survey, rows_per_unit)
+    if survey.reward.low == survey.reward.high:
+        yield Notice(
+            "constant_reward",
+            "Every row has the same outcome, so no policy can be told from another, and the "
+            "intervals have to assume the outcome's range. Check --reward, or log more rows.",
+        )
+    by_case: dict[str, list[str]] = {}
+    for key in survey.actions.position:
+        by_case.setdefault(key.casefold(), []).append(key)
+    if twins := [key for keys in by_case.values() if len(keys) > 1 for key in keys]:
+        yield Notice(
+            "similar_actions",
+            f"The actions {listing(twins, 6)} differ only in letter case, and count as different "
+            "actions. If they are the same, spell them alike.",
+        )
+
+
+def _mismatch(survey: Survey, rows_per_unit: float) -> Iterator[Notice]:
+    """With true propensities, an action's inverse propensities add up to the number of rows."""
+    _, inverse, squares = survey.actions.sums.T
+    ratio, variance = inverse / survey.n_events, rows_per_unit * squares / survey.n_events**2
+    rarest = rows_per_unit / (max(survey.propensity.low, 1e-50) * survey.n_rows)
+    low, high = gamma_bounds(ratio, variance, rarest, _MISMATCH_ALPHA / len(ratio))
+    # An action may fall short because it was not always on offer, unless all chances are equal.
+    is_uniform = survey.propensity.low == survey.propensity.high
+    surprise = np.maximum(low - 1, (1 - high) * is_uniform)
+    if surprise.max() > _NOTABLE / 2:
+        worst = int(surprise.argmax())
+        yield Notice(
+            "propensity_mismatch",
+            f"The action {list(survey.actions.position)[worst]!r} was logged {ratio[worst]:.3g} "
+            "times as often as its propensities imply. Check that they are the probabilities "
+            "really used, and that no rows were filtered out afterwards.",
+        )
+
+
+def support_notices(support: Support, survey: Survey, mean_weight: float) -> Iterator[Notice]:
+    if support.unsupported > NEGLIGIBLE:
+        hint = suggestion(support.never_logged[0], survey.actions.position)
+        yield Notice(
+            "unsupported_actions",
+            f"{support.unsupported:.1%} of the target's decisions go to actions that the log never "
+            f"shows: {listing(support.never_logged, 4)}. The interval allows for any outcome "
+            "there. Explore them, or keep the target to logged actions."
+            + (f" {hint}" if hint.endswith("?") else ""),
+        )
+    if support.is_short:
+        yield Notice(
+            "mean_weight_low",
+            f"The mean weight is {mean_weight:.3g}, further below 1 than chance explains: the "
+            "target often acts where the logging policy rarely or never does, or the propensities "
+            "are too large. The interval allows for any outcome there. Check the propensities, "
+            "and explore more.",
+        )
+    elif support.is_excessive:
+        yield Notice(
+            "mean_weight_high",
+            f"The mean weight is {mean_weight:.3g}, further above 1 than chance explains, so there "
+            "is no verdict. The propensities are too small, or the target has seen the logged "
+            "actions. Check both.",
+        )
+    elif abs(mean_weight + support.unsupported - 1) > _NOTABLE:
+        yield Notice(
+            "mean_weight_noisy",
+            f"The mean weight is {mean_weight:.3g}, where 1 is expected. Chance can explain that, "
+            "but IPS is off by as much. Prefer SNIPS, and log more rows.",
+        )
+
+
+def weight_notices(evidence: Evidence, facts: Diagnostics) -> Iterator[Notice]:
+    if facts.effective_sample_size < _FEW_ROWS:
+        yield Notice(
+            "few_effective_rows",
+            f"The estimate rests on the equivalent of {facts.effective_sample_size:.0f} rows or "
+            "units. Log more, or keep the target closer to the logging policy.",
+        )
+    if facts.effective_rewards < _FEW_REWARDS:
+        yield Notice(
+            "few_effective_rewards",
+            f"The estimate rests on the equivalent of {facts.effective_rewards:.1f} rare outcomes, "
+            "such as clicks. Go by the interval and not by the value, and log more rows.",
+        )
+    # Where the variance is under control, the largest square is a vanishing share of their sum.
+    largest = facts.max_weight**2 * evidence.totals.event_weight.low
+    if facts.max_weight > 10 and largest > _NOTABLE * evidence.totals.squares.weight:
+        yield Notice(
+            "heavy_weight_tail",
+            f"One row has a weight of {facts.max_weight:,.0f}, far beyond most, so larger ones may "
+            "be yet to come. Give the logging policy a floor under its probabilities.",
+        )
+
+
+def range_notices(evidence: Evidence, estimates: dict[str, Estimate]) -> Iterator[Notice]:
+    low, high = evidence.bounds
+    slack = 1e-9 * (high - low)
+    values = {name: e.value for name, e in estimates.items() if e.value is not None}
+    if outside := [n for n, value in values.items() if not low - slack <= value <= high + slack]:
+        yield Notice(
+            "estimate_out_of_range",
+            f"The estimate of {listing(outside)} lies outside the range of the logged outcomes, "
+            "which no policy could earn. Use SNIPS, which cannot leave that range.",
+        )

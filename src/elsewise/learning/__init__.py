@@ -1,0 +1,1 @@
+"""Learners: scorer x distribution x objective x solver, and their tuning."""

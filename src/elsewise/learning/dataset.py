@@ -1,0 +1,109 @@
+"""Training rows, encoded and in memory."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from elsewise.actions.spaces import ActionSpace, LabelSets
+from elsewise.core.batch import Batch
+from elsewise.core.types import Array
+from elsewise.policies.design import Design
+from elsewise.policies.encoder import Encoder
+from elsewise.stats.draws import folds
+
+_N_FOLDS = 4
+_ONE_FOLD_ABOVE_ROWS = 30_000
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """What losses see of the rows."""
+
+    reward: Array
+    log_propensity: Array
+    event_weight: Array  # scaled to a mean of 1
+
+    def take(self, rows: Array | slice) -> Self:
+        return type(self)(self.reward[rows], self.log_propensity[rows], self.event_weight[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    space: ActionSpace
+    design: Design
+    action: Array
+    reward: Array
+    log_propensity: Array
+    event_weight: Array
+    identity: Array
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    @classmethod
+    def of(cls, batch: Batch, encoder: Encoder, space: ActionSpace) -> Self:
+        design, action = encoder.encode(batch)[0], space.logged(batch)
+        outcome = batch.reward, batch.log_propensity, batch.event_weight, batch.identity
+        return cls(space, design, action, *outcome)
+
+    @classmethod
+    def concat(cls, parts: list[Self]) -> Self:
+        columns = zip(*(part._columns() for part in parts), strict=True)
+        design = Design.concat([part.design for part in parts])
+        return cls(parts[0].space, design, *map(np.concatenate, columns))
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.space, self.design.take(rows), *(c[rows] for c in self._columns()))
+
+    def _columns(self) -> tuple[Array, ...]:
+        return self.action, self.reward, self.log_propensity, self.event_weight, self.identity
+
+    @property
+    def has_label_sets(self) -> bool:
+        return isinstance(self.space, LabelSets)
+
+    @cached_property
+    def records(self) -> Records:
+        relative = self.event_weight / self.event_weight.mean()
+        return Records(self.reward, self.log_propensity, relative)
+
+    @cached_property
+    def mean_reward(self) -> float:
+        return float(np.average(self.reward, weights=self.event_weight))
+
+    @cached_property
+    def reward_scale(self) -> float:
+        if self.reward.min() == self.reward.max():
+            return 1.0
+        squares = (self.reward - self.mean_reward) ** 2
+        return float(np.sqrt(np.average(squares, weights=self.event_weight)))
+
+    @cached_property
+    def feature_energy(self) -> Array:
+        """Each feature's mean square, which stands in for its curvature."""
+        dense, scattered = self.design.dense, self.design.sparse
+        sums = [
+            np.einsum("nd,nd->d", dense, dense, dtype=np.float64),
+            np.bincount(scattered.indices, scattered.data**2, scattered.shape[1]),
+        ]
+        return np.concatenate(sums) / len(self)
+
+    def split(self, seed: int) -> list["Fold"]:
+        """Cross-validate a small log. In a large one, a single fold is as telling."""
+        fold = folds(self.identity, _N_FOLDS, seed, "validation")
+        usable = [index for index in range(_N_FOLDS) if 0 < (fold == index).sum() < len(self)]
+        if not usable:
+            return [Fold(self, self)]  # a row or two, or one unit: nothing can be set aside
+        wanted = usable[:1] if len(self) > _ONE_FOLD_ABOVE_ROWS else usable
+        return [
+            Fold(self.take(np.flatnonzero(fold != index)), self.take(np.flatnonzero(fold == index)))
+            for index in wanted
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    training: Dataset
+    validation: Dataset

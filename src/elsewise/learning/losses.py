@@ -1,0 +1,112 @@
+"""Losses over a head's outputs, one output per record.
+
+A loss is a function of sums, so a gradient takes two folds: one for the sums, and one for each
+record's slope given those sums.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from elsewise.core.types import Array
+from elsewise.learning.dataset import Records
+from elsewise.learning.objectives import Objective
+
+# From all shards' means and the number of records, to n times each output's derivative.
+Slope = Callable[[Array, int], Array]
+
+_LARGEST_WEIGHT = 1e60
+_LINEAR_ABOVE_LOG_RATIO = 3.0
+
+
+class Loss(Protocol):
+    def sums(self, output: Array, records: Records) -> tuple[Array, Slope]: ...
+
+    def value(self, mean: Array, n: int) -> float: ...
+
+
+@dataclass(frozen=True)
+class Counterfactual:
+    """Minus an objective of capped weights and of ``(reward - baseline) / scale``."""
+
+    objective: Objective
+    clip: float = np.inf
+    baseline: float = 0.0
+    scale: float = 1.0
+
+    def sums(self, output: Array, records: Records) -> tuple[Array, Slope]:
+        ceiling = np.log(min(self.clip, _LARGEST_WEIGHT))
+        log_weight = output - records.log_propensity
+        is_free = log_weight < ceiling
+        weight = np.exp(np.minimum(log_weight, ceiling, out=log_weight), out=log_weight)
+        weight *= records.event_weight
+        reward = (records.reward - self.baseline) / self.scale
+
+        def slope(mean: Array, n: int) -> Array:
+            return -self.objective.slope(mean, n, weight, reward) * is_free
+
+        return np.array([term.sum() for term in self.objective.terms(weight, reward)]), slope
+
+    def value(self, mean: Array, n: int) -> float:
+        return -float(self.objective.value(mean, n))
+
+
+class _MeanLoss:
+    def each(self, output: Array, records: Records) -> tuple[Array, Array]:
+        """Each record's loss and its derivative."""
+        raise NotImplementedError
+
+    def sums(self, output: Array, records: Records) -> tuple[Array, Slope]:
+        loss, slope = self.each(output, records)
+        return np.array([loss @ records.event_weight]), lambda *_: slope * records.event_weight
+
+    def value(self, mean: Array, n: int) -> float:
+        return float(mean[0])
+
+
+class Imitation(_MeanLoss):
+    """``w - 1 - log w``, whose mean is the divergence from the logging policy.
+
+    This is maximum likelihood with the weight as a control variate. It is exactly zero at the
+    logger, so a uniform logger is imitated with no noise at all.
+    """
+
+    def each(self, output: Array, records: Records) -> tuple[Array, Array]:
+        log_weight = output - records.log_propensity
+        bounded = np.minimum(log_weight, _LINEAR_ABOVE_LOG_RATIO)
+        slope = np.expm1(bounded)
+        return slope - bounded + slope * (log_weight - bounded), slope
+
+
+@dataclass(frozen=True)
+class Squared(_MeanLoss):
+    """Half the squared error in predicting ``(reward - offset) / scale``."""
+
+    offset: float
+    scale: float
+
+    def each(self, output: Array, records: Records) -> tuple[Array, Array]:
+        error = output - (records.reward - self.offset) / self.scale
+        return error * error / 2, error
+
+    def reward(self, output: Array) -> Array:
+        return self.offset + self.scale * output
+
+
+@dataclass(frozen=True)
+class Logistic(_MeanLoss):
+    """The log-loss of a reward that is either ``offset`` or ``offset + scale``."""
+
+    offset: float
+    scale: float
+
+    def each(self, output: Array, records: Records) -> tuple[Array, Array]:
+        label = records.reward > self.offset
+        decay = np.exp(-np.abs(output))
+        chance = np.where(output >= 0, 1.0, decay) / (1 + decay)
+        return np.maximum(output, 0) + np.log1p(decay) - label * output, chance - label
+
+    def reward(self, output: Array) -> Array:
+        return self.offset + self.scale * (1 + np.tanh(output / 2)) / 2

@@ -1,0 +1,77 @@
+"""Counterfactual objectives: pessimistic estimates of a policy's reward, to be maximised.
+
+Each is a function of the means of per-row terms, so that it can be summed over shards. ``terms``
+and ``value`` use operators alone, and so serve NumPy arrays and PyTorch tensors alike. ``slope``
+is ``n`` times the derivative of the value by each row's log-weight.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from elsewise.core.types import Array
+
+_TINY = 1e-300
+
+
+class Objective(Protocol):
+    def terms(self, weight: Any, reward: Any) -> tuple[Any, ...]: ...
+
+    def value(self, mean: Any, n: int) -> Any: ...
+
+    def slope(self, mean: Array, n: int, weight: Array, reward: Array) -> Array: ...
+
+
+def _root(variance: Any) -> Any:
+    # The root has no slope at 0, and rounding can push a variance below it.
+    return (abs(variance) + _TINY) ** 0.5
+
+
+@dataclass(frozen=True)
+class PenalisedIPS:
+    """``mean(u) - penalty * sqrt(Var(u) / n)`` with ``u = w r``: POEM, or IPS at no penalty."""
+
+    variance_penalty: float = 0.0
+
+    def terms(self, weight: Any, reward: Any) -> tuple[Any, ...]:
+        gain = weight * reward
+        return gain, gain * gain
+
+    def _standard_error(self, mean: Any, n: int) -> Any:
+        return _root((mean[1] - mean[0] ** 2) / max(n - 1, 1))
+
+    def value(self, mean: Any, n: int) -> Any:
+        return mean[0] - self.variance_penalty * self._standard_error(mean, n)
+
+    def slope(self, mean: Array, n: int, weight: Array, reward: Array) -> Array:
+        gain = weight * reward
+        pull = self.variance_penalty / (max(n - 1, 1) * self._standard_error(mean, n))
+        return gain * (1 - pull * (gain - mean[0]))
+
+
+@dataclass(frozen=True)
+class PenalisedSNIPS:
+    """``SNIPS - penalty * sqrt(sum(w^2 (r - SNIPS)^2)) / sum(w)``: Norm-POEM."""
+
+    variance_penalty: float = 0.0
+
+    def terms(self, weight: Any, reward: Any) -> tuple[Any, ...]:
+        gain = weight * reward
+        return weight, gain, weight * weight, weight * gain, gain * gain
+
+    def _parts(self, mean: Any, n: int) -> tuple[Any, Any, Any]:
+        total = mean[0] + _TINY
+        estimate = mean[1] / total
+        scatter = mean[4] - 2 * estimate * mean[3] + estimate**2 * mean[2]
+        return total, estimate, _root(scatter / n)
+
+    def value(self, mean: Any, n: int) -> Any:
+        total, estimate, spread = self._parts(mean, n)
+        return estimate - self.variance_penalty * spread / total
+
+    def slope(self, mean: Array, n: int, weight: Array, reward: Array) -> Array:
+        total, estimate, spread = self._parts(mean, n)
+        share = weight / total
+        excess = share * (reward - estimate)
+        drift = (mean[3] - estimate * mean[2]) / total  # the scatter moves with the estimate
+        spread_slope = excess * (excess * total - drift) / (n * spread)
+        return excess - self.variance_penalty * (spread_slope - share * spread / total)

@@ -1,0 +1,111 @@
+"""Regularised linear regression of the reward: logistic for two values, ridge otherwise.
+
+Each action has its own weights, shrunk towards weights that all actions share, so an action with
+few rows borrows from the rest. For label sets the reward is a sum over the labels.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from elsewise.core.types import Array
+from elsewise.learning import kernels
+from elsewise.learning.dataset import Dataset, Fold
+from elsewise.learning.lbfgs import Stopping, minimise, penalised
+from elsewise.learning.losses import Logistic, Squared
+from elsewise.learning.problem import Problem
+from elsewise.learning.selection import climb, descending
+from elsewise.policies.design import Design
+from elsewise.policies.scorers import LinearScorer
+
+_STOPPING = Stopping(tolerance=1e-6, max_iterations=200)
+
+
+@dataclass(frozen=True, eq=False)
+class RewardModel:
+    theta: Array  # [n_features, n_actions + 1]; the last column is shared
+    link: Logistic | Squared
+    has_label_sets: bool
+
+    def scorer(self) -> LinearScorer:
+        """Scores whose greedy choice has the best predicted reward."""
+        return LinearScorer(self.theta[:, :-1].astype(np.float32))
+
+    def predictions(self, design: Design, positions: Array) -> Array:
+        """The table that ``Distribution.expect`` takes; -1 is an action that was never logged."""
+        own = np.where(positions >= 0, self.theta[:, positions], 0.0)
+        shared = self.theta[:, -1:]
+        if not self.has_label_sets:
+            return self.link.reward(design @ (own + shared))
+        empty_set = shared - self.theta[:, :-1].sum(axis=1, keepdims=True)
+        gains = 2 * self.link.scale * (design @ own)
+        return np.column_stack([gains, self.link.reward(design @ empty_set)])
+
+
+class _Fitter:
+    def __init__(self, data: Dataset, link: Logistic | Squared) -> None:
+        self.problem, self._link = _problem(data), link
+        self.start = np.zeros(self.problem.shape)
+        self._n = len(data)
+        shares = np.ones(self.problem.shape[1])
+        if not data.has_label_sets:
+            shares[:-1] = np.bincount(data.action, minlength=len(data.space)) / len(data)
+        bend = 1.0
+        if isinstance(link, Logistic):
+            rate = ((data.mean_reward - link.offset) / link.scale * len(data) + 0.5) / (
+                len(data) + 1
+            )
+            self.start[0, -1], bend = np.log(rate / (1 - rate)), rate * (1 - rate)
+        self._curvature = bend * np.outer(data.feature_energy, shares)
+        self.strongest_l2 = 10 * bend * float(shares[:-1].mean())
+
+    def fit(self, l2: float, start: Array) -> Array:
+        # However useless the context is, each action should still get its own average.
+        penalty = np.full(self.problem.shape, l2)
+        penalty[0], penalty[0, -1] = min(l2, 1 / self._n), 0.0
+        function = penalised(partial(self.problem.value_and_gradient, loss=self._link), penalty)
+        return minimise(function, start, _STOPPING, self._curvature + penalty + 1e-12)
+
+
+def _problem(data: Dataset) -> Problem:
+    return Problem(data, kernels.SIGNED_SUM if data.has_label_sets else kernels.PICK)
+
+
+def _link(fold: Fold) -> Logistic | Squared:
+    data = fold.training
+    reward = np.concatenate([data.reward, fold.validation.reward])
+    low, high = float(reward.min()), float(reward.max())
+    if low < high and not data.has_label_sets and ((reward == low) | (reward == high)).all():
+        return Logistic(low, high - low)
+    return Squared(data.mean_reward, data.reward_scale)
+
+
+@dataclass(frozen=True, eq=False)
+class TunedRegression:
+    l2: float
+    models: list[RewardModel]  # one per fold
+    validation_loss: float
+
+    def refit(self, data: Dataset) -> RewardModel:
+        link, start = self.models[0].link, np.mean([model.theta for model in self.models], axis=0)
+        return RewardModel(_Fitter(data, link).fit(self.l2, start), link, data.has_label_sets)
+
+
+def tune_regression(folds: Sequence[Fold], l2: float | None = None) -> TunedRegression:
+    """Choose the penalty by validation loss, which is far less noisy than a policy's value."""
+    link, data = _link(folds[0]), folds[0].training
+    fitters = [_Fitter(fold.training, link) for fold in folds]
+    judges = [_problem(fold.validation) for fold in folds]
+    l2s = [l2] if l2 is not None else descending(fitters[0].strongest_l2, 0.003 / len(data), 4)
+
+    def path() -> Iterator[TunedRegression]:
+        thetas = [fitter.start for fitter in fitters]
+        for l2 in l2s:
+            thetas = [fitter.fit(l2, theta) for fitter, theta in zip(fitters, thetas, strict=True)]
+            losses = [j.n * j.value(theta, link) for j, theta in zip(judges, thetas, strict=True)]
+            models = [RewardModel(theta, link, data.has_label_sets) for theta in thetas]
+            yield TunedRegression(l2, models, sum(losses))
+
+    return climb(path(), lambda tuned: -tuned.validation_loss)

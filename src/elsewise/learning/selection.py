@@ -1,0 +1,79 @@
+"""One yardstick for every candidate policy, and the searches that use it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from elsewise.core.progress import track
+from elsewise.core.types import Array
+from elsewise.learning.dataset import Dataset, Fold
+from elsewise.policies.scorers import Scorer
+from elsewise.stats.beta import margins
+from elsewise.stats.summaries import Range
+
+T = TypeVar("T")
+
+_ONE_STANDARD_ERROR = 0.32  # as a two-sided alpha
+_PATIENCE = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A learner's best settings. Only the winner is fitted again, on all training rows."""
+
+    method: str
+    settings: dict[str, float]
+    score: float
+    refit: Callable[[Dataset], Scorer]
+    is_greedy: bool
+
+
+class Learner(Protocol):
+    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]: ...
+
+
+class Yardstick:
+    """SNIPS on the validation rows of all folds, less about one standard error.
+
+    Plain IPS would favour the candidate whose large weights happened to fall on rewards.
+    """
+
+    def __init__(self, folds: Sequence[Fold]) -> None:
+        parts = [fold.validation for fold in folds]
+        self._reward = np.concatenate([part.reward for part in parts])
+        self._log_factor = np.concatenate(
+            [np.log(part.event_weight) - part.log_propensity for part in parts]
+        )
+        self._range = Range.of(self._reward)
+
+    def __call__(self, log_probs: Iterable[Array]) -> float:
+        """Score the log-probabilities that each fold's policy gives its validation actions."""
+        log_weight = np.concatenate(list(log_probs)) + self._log_factor
+        low, high = self._range.low, self._range.high
+        if low == high or not np.isfinite(log_weight.max()):
+            return low
+        share = np.exp(log_weight - log_weight.max())
+        share /= share.sum()
+        value = float(share @ self._reward)
+        excess = share * (self._reward - value)
+        spread = float(excess @ excess), float(share @ share)
+        return value - margins(value, *spread, (low, high), _ONE_STANDARD_ERROR)[0]
+
+
+def climb(trials: Iterable[T], score: Callable[[T], float]) -> T:
+    """Follow a lazy path of trials until the score has fallen twice, and return the best."""
+    iterator = track(trials, "Tuning")
+    best, n_falls = next(iterator), 0
+    for trial in iterator:
+        if score(trial) > score(best):
+            best, n_falls = trial, 0
+        elif (n_falls := n_falls + 1) >= _PATIENCE:
+            break
+    return best
+
+
+def descending(start: float, stop: float, factor: float) -> list[float]:
+    n_steps = max(int(np.log(start / stop) / np.log(factor)), 0)
+    return [float(start / factor**step) for step in range(n_steps + 1)]

@@ -1,0 +1,68 @@
+"""From a log's training rows to a policy."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from elsewise.core.batch import Batch
+from elsewise.core.errors import require
+from elsewise.core.progress import track
+from elsewise.engines.local import batches, fold, in_parallel
+from elsewise.learning.dataset import Dataset
+from elsewise.learning.problem import one_blas_thread
+from elsewise.learning.selection import Candidate, Learner
+from elsewise.logs.bandit import BanditLog
+from elsewise.logs.survey import Survey
+from elsewise.policies.encoder import Encoder
+from elsewise.policies.model import PolicyModel
+from elsewise.stats.draws import Sample
+from elsewise.stats.summaries import Fieldwise
+
+MAX_PARAMETERS = 50_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class _FirstLook(Fieldwise):
+    survey: Survey
+    sample: Sample
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    model: PolicyModel
+    candidates: list[Candidate]  # the best first
+    n_rows: int
+
+
+def check_size(encoder: Encoder, n_actions: int) -> None:
+    require(
+        encoder.n_features * n_actions <= MAX_PARAMETERS,
+        f"{encoder.n_features:,} features times {n_actions:,} actions is past the limit of "
+        f"{MAX_PARAMETERS:,} parameters. Take columns with many categories out of --context.",
+    )
+
+
+def train(log: BanditLog, learner: Learner, seed: int) -> Trained:
+    """Fit the encoder, tune the learner and refit its best candidate."""
+
+    def look(batch: Batch) -> _FirstLook:
+        return _FirstLook(Survey.of(batch, log.has_label_sets), Sample.of(batch, seed))
+
+    first = fold(log, look, log.context)
+    if first is None:
+        raise log.empty_error()
+    space = first.survey.space(log)
+    require(
+        len(space) > 0, f"Every label set in {log.name} is empty, so there is nothing to learn."
+    )
+    encoder = Encoder.fit(first.sample.rows, log.context, log.categorical)
+    check_size(encoder, len(space))
+    del first
+    parts = in_parallel(
+        partial(Dataset.of, encoder=encoder, space=space), batches(log, log.context)
+    )
+    data = Dataset.concat(list(track(parts, "Encoding")))
+    with one_blas_thread():
+        candidates = sorted(learner.tune(data.split(seed), seed), key=lambda c: -c.score)
+        best = candidates[0]
+        model = PolicyModel(encoder, space, best.refit(data), best.is_greedy)
+    return Trained(model, candidates, len(data))

@@ -1,0 +1,65 @@
+"""Matching the column names that a user gives with those that a table has."""
+
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from elsewise.core.errors import InputError, listing, require, suggestion
+
+
+def folded(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def split_names(names: str | Sequence[str] | None) -> list[str]:
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return [] if names is None else [str(name) for name in names]
+
+
+class Header:
+    """A table's column names. Letter case and spacing count only where they tell two apart."""
+
+    def __init__(self, names: Sequence[str], source: str) -> None:
+        self.names, self.source = list(names), source
+        self._alike: dict[str, list[str]] = {}
+        for name in names:
+            self._alike.setdefault(folded(name), []).append(name)
+
+    def __contains__(self, wanted: str) -> bool:
+        return folded(wanted) in self._alike
+
+    def find(self, wanted: str, cure: str = "") -> str:
+        alike = self._alike.get(folded(wanted), [])
+        matches = [name for name in alike if name == wanted] or alike
+        if not matches:
+            hint = suggestion(wanted, self.names)
+            raise InputError(f"{self.source} has no column {wanted!r}. {hint} {cure}".strip())
+        require(
+            len(matches) == 1,
+            f"{self.source} has several columns called {wanted!r} ({listing(matches)}). "
+            "Rename all but one.",
+        )
+        return matches[0]
+
+    def expand(self, patterns: Sequence[str]) -> list[str]:
+        """Resolve names and globs. A glob's columns come in natural order, not the table's."""
+        found: list[str] = []
+        for pattern in patterns:
+            if pattern in self or not re.search(r"[*?\[]", pattern):
+                found.append(self.find(pattern))
+                continue
+            matches = [n for n in self.names if fnmatch.fnmatchcase(folded(n), folded(pattern))]
+            require(
+                bool(matches),
+                f"No column of {self.source} matches {pattern!r}. It has {listing(self.names)}.",
+            )
+            found += sorted(filter(None, matches), key=natural_order)
+        return list(dict.fromkeys(found))
+
+
+def natural_order(name: str) -> tuple[list[str], str]:
+    """A sort key that puts x2 before x10."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [part.zfill(24) if part.isdecimal() else part for part in parts], name

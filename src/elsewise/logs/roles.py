@@ -1,0 +1,121 @@
+"""Which column plays which part in a log, and the checks on each. Validation lives here alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from elsewise.core import batch as reserved
+from elsewise.core.batch import Batch
+from elsewise.core.ids import Ids, flatten, nest, rows_with
+from elsewise.core.types import Array
+from elsewise.core.values import as_keys, as_numbers, is_text
+
+_SMALLEST_PROPENSITY = 1e-300
+_LARGEST_MAGNITUDE = 1e50  # so that squares of weighted rewards stay finite
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    action: str
+    reward: str
+    is_cost: bool
+    propensity: str | float
+    is_log_propensity: bool
+    weight: str | None
+    unit: str | None
+
+    @property
+    def columns(self) -> list[str]:
+        roles = (self.action, self.reward, self.propensity, self.weight, self.unit)
+        return [name for name in roles if isinstance(name, str)]
+
+    def validate(self, raw: Batch, label_sets: bool) -> dict[str, pl.Series | Array]:
+        """Read the role columns of a raw batch into the reserved ones."""
+        propensity = reserved.LOG_PROPENSITY if self.is_log_propensity else reserved.PROPENSITY
+        found: dict[str, pl.Series | Array] = {
+            reserved.ACTION: read_actions(raw, self.action, label_sets),
+            propensity: self._propensity(raw),
+            reserved.REWARD: self._reward(raw),
+        }
+        if self.weight is not None:
+            found[reserved.EVENT_WEIGHT] = raw.numbers(
+                self.weight,
+                lambda weight: (weight > 0) & (weight < _LARGEST_MAGNITUDE),
+                "an event weight must be a number above 0: how many events the row stands for. "
+                "Correct it or remove the row.",
+            )
+        if self.unit is not None:
+            units = as_keys(read_ids(raw, self.unit, "a unit"))
+            found[reserved.IDENTITY] = units.hash(seed=0)
+        return found
+
+    def _reward(self, raw: Batch) -> Array:
+        values = raw.numbers(
+            self.reward,
+            lambda reward: np.abs(reward) < _LARGEST_MAGNITUDE,
+            f"a {'cost' if self.is_cost else 'reward'} must be a finite number. "
+            "Fill in the outcome (0 if nothing happened) or remove the row.",
+        )
+        return 0.0 - values if self.is_cost else values
+
+    def _propensity(self, raw: Batch) -> Array:
+        if not isinstance(self.propensity, str):
+            return np.full(len(raw), self.propensity)
+        if self.is_log_propensity:
+            rule = "the logarithm of a propensity must be a finite number, 0 or below. Correct it."
+            return raw.numbers(self.propensity, lambda x: (x <= 0) & np.isfinite(x), rule)
+        return raw.numbers(
+            self.propensity,
+            lambda p: (p >= _SMALLEST_PROPENSITY) & (p <= 1),
+            lambda p: "a propensity must be above 0 and at most 1. " + _propensity_cure(p),
+        )
+
+
+def _propensity_cure(value: float) -> str:
+    if value > 1:
+        return "If the column is in percent, divide it by 100; if it holds 1/p, invert it."
+    if value < 0:
+        return "If the column holds logarithms, pass it as --log-propensity."
+    if value >= 0:
+        return "The logged action had some chance: export it unrounded, or use --log-propensity."
+    return "Fill in the probability with which the logged action was chosen, or remove the row."
+
+
+def holds_label_sets(column: pl.Series) -> bool:
+    """Label sets are lists, rows of a 0/1 matrix, or text in braces such as ``{news,sport}``."""
+    if is_text(column):
+        cells = column.cast(pl.String).drop_nulls()
+        return len(cells) > 0 and bool(cells.str.contains(r"^\s*\{[^:]*\}\s*$").all())
+    return isinstance(column.dtype, pl.List | pl.Array)
+
+
+def read_ids(raw: Batch, name: str, meaning: str) -> pl.Series:
+    column = raw[name]
+    rule = f"every row needs {meaning}, as one id. Fill it in or remove the row."
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        raw.refuse(np.ones(len(raw), dtype=bool), name, rule)
+    if not column.dtype.is_integer() or column.has_nulls():
+        raw.refuse(Ids.of(column).missing(), name, rule)
+    return column.cast(pl.String) if is_text(column) else column
+
+
+def read_actions(raw: Batch, name: str, label_sets: bool) -> pl.Series:
+    if not label_sets:
+        return read_ids(raw, name, "an action")
+    column = raw[name]
+    rule = "this log's actions are sets of labels. Write a list, or text such as {a,b} or {}."
+    raw.refuse(column.is_null().to_numpy(), name, rule)
+    if isinstance(column.dtype, pl.Array):
+        chosen = as_numbers(flatten(column.arr.to_list())[0]).to_numpy().reshape(len(raw), -1)
+        bad = ~np.isin(chosen, (0, 1)).all(axis=1)
+        raw.refuse(bad, name, "a matrix of label sets must hold only 0 and 1. Correct it.")
+        return nest(pl.Series(np.nonzero(chosen)[1]), np.count_nonzero(chosen, axis=1))
+    if column.dtype != pl.List:
+        text = column.cast(pl.String).str.strip_chars()
+        raw.refuse(~text.str.contains(r"^\{.*\}$").to_numpy(), name, rule)
+        column = text.str.strip_chars("{}").str.extract_all(r"[^,\s]([^,]*[^,\s])?")
+    labels, offsets = flatten(column)
+    unusable = np.ones(len(labels), bool) if labels.dtype.is_nested() else Ids.of(labels).missing()
+    raw.refuse(rows_with(unusable, offsets), name, rule)
+    return column

@@ -1,0 +1,123 @@
+"""What a log holds, as a mergeable summary."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from elsewise.actions.spaces import ActionSpace, LabelSets, OneOf
+from elsewise.core.batch import ACTION, Batch
+from elsewise.core.errors import require
+from elsewise.core.ids import flatten
+from elsewise.core.types import Array, Bounds
+from elsewise.logs.bandit import BanditLog
+from elsewise.logs.names import natural_order
+from elsewise.stats.summaries import Fieldwise, Range
+
+MAX_ACTIONS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class ActionTally:
+    """For each action or label: sums of the event weight ``s``, of ``s / p`` and of its square."""
+
+    position: dict[str, int]
+    ids: list[Any]
+    sums: Array  # [n_actions, 3]
+
+    def __post_init__(self) -> None:
+        require(
+            len(self.ids) <= MAX_ACTIONS,
+            f"The log has more than {MAX_ACTIONS:,} distinct actions, which is the limit. "
+            "Check that --action names the decision, and not an event id or a measurement.",
+        )
+
+    @classmethod
+    def of(cls, batch: Batch, label_sets: bool) -> Self:
+        ids = batch.action
+        inverse = batch.event_weight / np.maximum(batch.propensity, 1e-50)  # so that it squares
+        terms = [batch.event_weight, inverse, inverse * inverse]
+        if label_sets:
+            terms = [np.repeat(term, np.diff(flatten(batch[ACTION])[1])) for term in terms]
+        sums = [np.bincount(ids.codes, term, len(ids.keys)) for term in terms]
+        return cls({}, [], np.zeros((0, len(sums))))._add(ids.keys, ids.values, np.stack(sums, 1))
+
+    def merge(self, other: Self) -> Self:
+        return self._add(list(other.position), other.ids, other.sums)
+
+    def _add(self, keys: list[str], ids: list[Any], sums: Array) -> Self:
+        position, known = dict(self.position), list(self.ids)
+        for key, value in zip(keys, ids, strict=True):
+            if position.setdefault(key, len(position)) == len(known):
+                known.append(value)
+        total = np.pad(self.sums, ((0, len(known) - len(self.ids)), (0, 0)))
+        np.add.at(total, np.array([position[key] for key in keys], dtype=np.intp), sums)
+        return type(self)(position, known, total)
+
+    @property
+    def n_events(self) -> Array:
+        return self.sums[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Survey(Fieldwise):
+    n_rows: int
+    n_events: float
+    sum_reward: float
+    sum_propensity: float
+    n_fractional: int  # rewards other than 0, 1 and -1
+    reward: Range
+    propensity: Range
+    actions: ActionTally
+
+    @classmethod
+    def of(cls, batch: Batch, label_sets: bool) -> Self:
+        reward, propensity = batch.reward, batch.propensity
+        return cls(
+            n_rows=len(batch),
+            n_events=float(batch.event_weight.sum()),
+            sum_reward=float(reward.sum()),
+            sum_propensity=float(propensity.sum()),
+            n_fractional=int(np.count_nonzero((reward != 0) & (np.abs(reward) != 1))),
+            reward=Range.of(reward),
+            propensity=Range.of(propensity),
+            actions=ActionTally.of(batch, label_sets),
+        )
+
+    @property
+    def is_binary(self) -> bool:
+        """Are all rewards 0 or 1, or all costs?"""
+        return self.n_fractional == 0 and self.reward.high - self.reward.low <= 1
+
+    @property
+    def fingerprint(self) -> str:
+        """Recognises the same rows in another file, order or format."""
+        return (
+            f"{self.n_rows} {len(self.actions.ids)} {self.sum_reward:.8g} {self.sum_propensity:.8g}"
+        )
+
+    def reward_bounds(self, is_cost: bool) -> Bounds:
+        """The observed range. A constant reward may be one side of a rare event."""
+        low, high = self.reward.low, self.reward.high
+        if low < high:
+            return low, high
+        other = 0.0 if low else -1.0 if is_cost else 1.0
+        return min(low, other), max(low, other)
+
+    def space(self, log: BanditLog) -> ActionSpace:
+        """The logged actions, in an order that does not depend on the rows' order."""
+        ids = self.actions.ids
+        if log.table.is_untyped or len(set(map(type, ids))) > 1:
+            ids = _typed([str(value).strip() for value in ids])
+        ordered = sorted(ids, key=lambda id_: natural_order(id_) if isinstance(id_, str) else id_)
+        return (LabelSets if log.has_label_sets else OneOf)(tuple(ordered))
+
+
+def _typed(texts: list[str]) -> list[Any]:
+    """Read a CSV file's ids as numbers only if that gives every one back as it was written."""
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts):
+        return [int(text) for text in texts]
+    if all(re.fullmatch(r"-?[0-9]+\.[0-9]+", t) and repr(float(t)) == t for t in texts):
+        return [float(text) for text in texts]
+    return texts

@@ -1,0 +1,90 @@
+"""Any table, in one or many files or in memory, as a log of batches that know their origin."""
+
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from elsewise.core.batch import IDENTITY, LINE, ROW, SOURCE, Batch
+from elsewise.core.errors import listing, require, require_known
+from elsewise.logs.delimited import DelimitedFile
+from elsewise.logs.files import FORMATS, find_files, suffix_of
+from elsewise.logs.jsonl import JsonLinesFile
+from elsewise.logs.memory import MemoryTable
+from elsewise.logs.names import Header
+from elsewise.logs.parquet import ParquetFile
+from elsewise.logs.source import FileOptions, Source
+
+_READERS: dict[str, Callable[[Path, FileOptions, Sequence[str]], Source]] = {
+    "csv": DelimitedFile,
+    "parquet": ParquetFile,
+    "jsonl": JsonLinesFile,
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    source: Source
+    key: str  # its name within the log, which stays the same when the log is moved
+
+
+class Table:
+    """``expected`` names some columns, which helps to find a header below a title."""
+
+    def __init__(
+        self,
+        data: Any,
+        options: FileOptions | None = None,
+        expected: Sequence[str] = (),
+        extra: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(data, str | os.PathLike):
+            require(not extra, "Arrays cannot be mixed with a file. Name its columns instead.")
+            self.name = str(data)
+            self._parts = _file_parts(data, options or FileOptions(), expected)
+        else:
+            self.name = MemoryTable.name
+            self._parts = [Part(MemoryTable(data, extra or {}), "")]
+        first = self._parts[0].source
+        self.header = Header(first.columns(), first.name)
+        self.is_untyped = isinstance(first, DelimitedFile)
+
+    def partitions(self) -> Sequence[Part]:
+        return self._parts
+
+    def read(self, part: Part, columns: Sequence[str]) -> Iterator[Batch]:
+        source = part.source
+        header = Header(source.columns(), source.name)
+        actual = {name: header.find(name) for name in columns}
+        first_identity, n_before = zlib.crc32(os.fsencode(part.key)) << 32, 0
+        for frame in source.frames(list(dict.fromkeys(actual.values()))):
+            row = pl.int_range(
+                n_before + 1, n_before + 1 + frame.height, dtype=pl.UInt64, eager=True
+            )
+            n_before += frame.height
+            chosen = [frame[found].alias(name) for name, found in actual.items()]
+            chosen += [row.alias(ROW), (row + first_identity).alias(IDENTITY)]
+            if LINE in frame:
+                chosen.append(frame[LINE])
+            origin = pl.lit(source.name, dtype=pl.Categorical).alias(SOURCE)
+            yield Batch(pl.DataFrame(chosen).with_columns(origin))
+
+
+def _file_parts(location: Any, options: FileOptions, expected: Sequence[str]) -> list[Part]:
+    files = find_files(location, any_suffix=options.format is not None)
+    root = os.path.commonpath(files)
+    parts = []
+    for file in files:
+        kind = options.format or FORMATS.get(suffix_of(file), "")
+        require(
+            bool(kind),
+            f"The name of {file} does not tell its format. Pass --format: {listing(_READERS)}.",
+        )
+        require_known("format", kind, _READERS)
+        key = file.relative_to(root).as_posix()
+        parts.append(Part(_READERS[kind](file, options, expected), "" if key == "." else key))
+    return parts

@@ -1,0 +1,79 @@
+"""Writing tables: atomically, in the format that the name asks for, and safe for spreadsheets."""
+
+import re
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
+
+import polars as pl
+
+from elsewise.core.errors import listing, require
+from elsewise.core.files import atomic_write, check_writable
+from elsewise.core.types import PathLike
+from elsewise.logs.delimited import FORMULA_START
+from elsewise.logs.files import FORMATS, OPENERS, suffix_of
+
+
+def check_table_path(path: PathLike) -> str:
+    """Refuse a path that no table could be written to, or return the format it names."""
+    check_writable(path)
+    kind = FORMATS.get(suffix_of(path), "")
+    require(bool(kind), f"Cannot tell which format {path} wants. End it in {listing(FORMATS)}.")
+    require(
+        kind != "parquet" or Path(path).suffix.lower() not in OPENERS,
+        f"Parquet is compressed already. Drop the last suffix of {path}.",
+    )
+    return kind
+
+
+def write_table(frames: Iterable[pl.DataFrame], path: PathLike) -> None:
+    kind = check_table_path(path)
+    with ExitStack() as stack:
+        stream: IO[bytes] = stack.enter_context(atomic_write(path))
+        if kind == "parquet":
+            _write_parquet(frames, stream, Path(path).parent)
+            return
+        if compress := OPENERS.get(Path(path).suffix.lower()):
+            stream = stack.enter_context(compress(_KeptOpen(stream), "wb"))
+        separator = "\t" if suffix_of(path) == ".tsv" else ","
+        for index, frame in enumerate(frames):
+            if kind == "jsonl":
+                text = frame.write_ndjson()
+            else:
+                cells = pl.DataFrame([_cells(column, path) for column in frame])
+                text = cells.write_csv(include_header=index == 0, separator=separator)
+            stream.write(text.encode())
+
+
+class _KeptOpen:
+    """Lets a compressor finish without closing the file, which has yet to be synced."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.write, self.flush = stream.write, stream.flush
+
+    def close(self) -> None:
+        self.flush()
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], stream: IO[bytes], near: Path) -> None:
+    # Polars cannot append to a Parquet file, but it can stream pieces into one.
+    with TemporaryDirectory(prefix=".elsewise-", dir=near) as folder:
+        pieces = []
+        for index, frame in enumerate(frames):
+            pieces.append(Path(folder, f"{index}.arrow"))
+            frame.write_ipc(pieces[-1])
+        pl.scan_ipc(pieces, glob=False).sink_parquet(stream)
+
+
+def _cells(column: pl.Series, path: PathLike) -> pl.Series:
+    if column.dtype.is_nested():
+        cure = f"{column.name!r} does not fit in a CSV cell. Write {path} as .parquet or .jsonl."
+        require(isinstance(column.dtype, pl.List) and not column.dtype.inner.is_nested(), cure)
+        labels = column.cast(pl.List(pl.String))
+        require(not labels.explode().str.contains("[,{}:]").any(), cure)
+        column = ("{" + labels.list.join(",") + "}").alias(column.name)
+    if column.dtype == pl.String:
+        column = column.str.replace(f"^({FORMULA_START})", "'${1}")
+    return column.alias(re.sub(f"^({FORMULA_START})", r"'\1", column.name))

@@ -1,0 +1,1 @@
+"""Policies: the context encoder, the scorers and the policy file."""

@@ -1,0 +1,47 @@
+"""An interval for a weighted mean that stays honest when a few events carry it.
+
+A normal interval is symmetric, and shrinks to nothing when the heavy rows happen to miss their
+clicks. Here each end is a quantile of a beta distribution, which is skewed away from the edge of
+the reward's range, and each allows for half an event that was not seen. With equal weights that
+is close to Jeffreys' interval; for rare rewards it tends to the gamma interval of Fay and Feuer
+(1997); with many events it tends to the normal interval.
+"""
+
+import math
+
+from scipy.special import betaincinv, ndtri
+
+from elsewise.core.types import Bounds
+
+_NORMAL_ABOVE_SHAPE = 1e6
+
+
+def margins(mean: float, variance: float, event: float, bounds: Bounds, alpha: float) -> Bounds:
+    """How far the truth may lie below and above ``mean``, at level ``1 - alpha``.
+
+    ``event`` is the share of the total weight that one more typical row would carry.
+    """
+    low, high = bounds
+    span = high - low
+    share = min(max((mean - low) / span, 0.0), 1.0)
+    spread = variance / span**2
+    below = _margin_up(1 - share, share, spread, event, alpha / 2)
+    above = _margin_up(share, 1 - share, spread, event, alpha / 2)
+    return below * span, above * span
+
+
+def _margin_up(mean: float, room: float, variance: float, event: float, tail: float) -> float:
+    shift = room * event / (2 + event)
+    variance += (event * room) ** 2 / 2
+    if variance == 0:
+        return 0.0
+    size = (mean + shift) * (room - shift) / variance - 1
+    a, b = (mean + shift) * size, (room - shift) * size
+    if size <= 0 or min(a, b) <= 0:
+        return room
+    if min(a, b) > _NORMAL_ABOVE_SHAPE:
+        return shift - float(ndtri(tail)) * math.sqrt(variance)
+    # Work from the nearer edge, where a quantile keeps its digits.
+    if mean <= room:
+        return max(float(betaincinv(a, b, 1 - tail)) - mean, shift)
+    return max(room - float(betaincinv(b, a, tail)), shift)

@@ -1,0 +1,39 @@
+"""Small general summaries."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from elsewise.core.types import Array
+
+
+def merged(left: Any, right: Any) -> Any:
+    """Merge two summaries, counts, or tuples or dicts of them."""
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, dict):
+        return left | {key: merged(left.get(key), value) for key, value in right.items()}
+    if isinstance(left, tuple):
+        return tuple(merged(a, b) for a, b in zip(left, right, strict=True))
+    return left.merge(right) if hasattr(left, "merge") else left + right
+
+
+@dataclass(frozen=True, eq=False)
+class Fieldwise:
+    """A summary that merges field by field."""
+
+    def merge(self, other: Self) -> Self:
+        names = [field.name for field in fields(self)]
+        return replace(self, **{n: merged(getattr(self, n), getattr(other, n)) for n in names})
+
+
+@dataclass(frozen=True)
+class Range:
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        return cls(float(values.min()), float(values.max()))
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(min(self.low, other.low), max(self.high, other.high))
