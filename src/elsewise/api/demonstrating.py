@@ -29,7 +29,7 @@ class Demo(Displayed):
         evaluation = self.fit.evaluation
         assert evaluation is not None
         logged, learned = evaluation.logged, evaluation.targets[0]
-        cells = evaluation.outcome.cells
+        cells = evaluation._cells
         rows = [
             ["logging policy", *cells(logged.value, logged.interval)],
             ["learned policy", *cells(learned.value, learned.interval)],

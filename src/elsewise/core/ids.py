@@ -25,7 +25,9 @@ class Ids:
 
     @classmethod
     def of(cls, column: pl.Series) -> Self:
-        if column.dtype.is_integer() and len(column) and not column.has_nulls():
+        if column.is_empty():
+            return cls([], [], np.zeros(0, dtype=np.intp))
+        if column.dtype.is_integer() and not column.has_nulls():
             numbers = column.to_numpy()
             if numbers.min() >= 0 and numbers.max() < _TABLE_LOOKUP_BELOW:
                 # Small integers are the usual ids, and a table is many times faster than a hash.

@@ -70,11 +70,9 @@ class Outcome:
     def own(self, value: float) -> float:
         return 0.0 - value if self.is_cost else value
 
-    def cells(self, value: float | None, interval: Bounds, sign: str = "") -> tuple[str, str]:
-        layout = f"{sign}z,.{decimals_for(interval)}f"
+    def own_interval(self, interval: Bounds) -> Bounds:
         low, high = sorted(map(self.own, interval))
-        shown = "unknown" if value is None else format(self.own(value), layout)
-        return shown, f"[{low:{layout}}, {high:{layout}}]"
+        return low, high
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,13 +89,19 @@ class Evaluation(Displayed):
     def to_dict(self) -> dict[str, Any]:
         return plain(asdict(self))
 
+    def _cells(self, value: float | None, interval: Bounds, sign: str = "") -> tuple[str, str]:
+        layout = f"{sign}z,.{decimals_for(self.logged.interval)}f"
+        low, high = self.outcome.own_interval(interval)
+        shown = "unknown" if value is None else format(self.outcome.own(value), layout)
+        return shown, f"[{low:{layout}}, {high:{layout}}]"
+
     def _table(self) -> Grid:
         outcome, level = self.outcome, f"{self.confidence * 100:g}% interval"
-        logged = outcome.cells(self.logged.value, self.logged.interval)
+        logged = self._cells(self.logged.value, self.logged.interval)
         rows = [["logging policy", *logged, "", "", ""]]
         for target in self.targets:
-            value = outcome.cells(target.value, target.interval)
-            lift = outcome.cells(target.lift, target.lift_interval, "+")
+            value = self._cells(target.value, target.interval)
+            lift = self._cells(target.lift, target.lift_interval, "+")
             rows.append([target.name, *value, *lift, target.verdict])
         change = "change" if outcome.is_cost else "lift"
         return Grid(["policy", outcome.name, level, change, level, "verdict"], rows)
@@ -108,7 +112,7 @@ class Evaluation(Displayed):
             facts = target.diagnostics
             weights = [f"{facts.effective_sample_size:,.0f}", f"{facts.mean_weight:.3f}"]
             for index, (name, estimate) in enumerate(target.estimates.items()):
-                cells = self.outcome.cells(estimate.value, estimate.interval)
+                cells = self._cells(estimate.value, estimate.interval)
                 if index == 0:
                     rows.append([target.name, target.estimator, " ".join(cells), *weights])
                 else:
@@ -171,6 +175,6 @@ class LogCheck(Displayed):
         by_kind: dict[str, list[str]] = {}
         for name, kind in self.context.items():
             by_kind.setdefault(kind, []).append(name)
-        rows += [[f"context ({kind})", listing(names, 8)] for kind, names in by_kind.items()]
+        kinds = [f"Context read as {kind}: {listing(names)}." for kind, names in by_kind.items()]
         problems = [f"Warning [{notice.code}]: {notice.message}" for notice in self.warnings]
-        return [Grid(["log", "found"], rows), *(problems or ["No problems found."])]
+        return [Grid(["log", "found"], rows), *kinds, *(problems or ["No problems found."])]

@@ -26,7 +26,7 @@ def check(log: BanditLog) -> LogCheck:
         raise log.empty_error()
     # Rows of one unit may share their action, and then frequencies prove little.
     can_count = not log.has_label_sets and log.roles.unit is None
-    notices = list(log_notices(survey, label_sets=not can_count))
+    notices = list(log_notices(survey, can_count))
     if idle := [feature.column for feature in encoder.features if feature.width == 0]:
         message = (
             f"No value repeats in {listing(idle)}, so nothing can be learned from it. "

@@ -104,7 +104,7 @@ class Evaluator:
         evidences = [Evidence(part, plan.estimators, bounds) for part in totals.targets]
         first = evidences[0]
         clump = survey.n_rows / first.effective_units if plan.has_units else 1.0
-        notices = list(log_notices(survey, plan.has_label_sets, clump))
+        notices = list(log_notices(survey, not plan.has_label_sets, clump))
         results = [
             Judgement(
                 target=target,

@@ -16,14 +16,15 @@ _NOTABLE = 0.1  # a relative discrepancy worth a word
 _MISMATCH_ALPHA = 1e-4
 
 
-def log_notices(survey: Survey, label_sets: bool, rows_per_unit: float = 1.0) -> Iterator[Notice]:
+def log_notices(survey: Survey, can_count: bool, rows_per_unit: float = 1.0) -> Iterator[Notice]:
+    """``can_count`` says that the actions' frequencies can be held against their propensities."""
     if survey.sum_propensity > (1 - NEGLIGIBLE) * survey.n_rows:
         yield Notice(
             "deterministic_logger",
             "The propensities are 1 or nearly so: the logging policy did not explore, so the log "
             "cannot show what other actions would earn. Log with some random exploration.",
         )
-    elif not label_sets:
+    elif can_count:
         yield from _mismatch(survey, rows_per_unit)
     if survey.reward.low == survey.reward.high:
         yield Notice(
@@ -95,6 +96,8 @@ def support_notices(support: Support, survey: Survey, mean_weight: float) -> Ite
 
 
 def weight_notices(evidence: Evidence, facts: Diagnostics) -> Iterator[Notice]:
+    if facts.mean_weight == 0:
+        return  # the warnings about support have said it all
     if facts.effective_sample_size < _FEW_ROWS:
         yield Notice(
             "few_effective_rows",

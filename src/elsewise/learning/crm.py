@@ -1,23 +1,28 @@
 """Counterfactual risk minimisation of a linear policy, with its settings tuned on validation rows.
 
-The fit starts from a linear imitation of the logging policy, and the L2 penalty pulls back to it
-(London and Sandler, 2019): where the log says little, the policy stays as it was.
+These objectives are not convex, and give almost no gradient towards an action that the policy
+already shuns. So the fit starts from an anchor that a convex loss finds, and the L2 penalty pulls
+back to it. The anchor is whichever does better in validation: an imitation of the logging policy
+(London and Sandler, 2019), or the policy that makes the rewarded actions likeliest.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from elsewise.core.types import Array
 from elsewise.learning.dataset import Dataset, Fold
 from elsewise.learning.lbfgs import Stopping, minimise, penalised
-from elsewise.learning.losses import Counterfactual, Imitation, Loss
+from elsewise.learning.losses import Counterfactual, Imitation, Loss, WeightedLikelihood
 from elsewise.learning.objectives import Objective
 from elsewise.learning.problem import Problem, policy_head
 from elsewise.learning.selection import Candidate, Yardstick, climb, descending
 from elsewise.policies.scorers import LinearScorer
+
+T = TypeVar("T")
 
 _SHARPNESS = (1.0, 3.0, 10.0, 30.0)
 _STOPPING = Stopping(tolerance=1e-4, max_iterations=100)
@@ -41,20 +46,24 @@ class Search:
     penalties: Sequence[float]
     l2: float | None
     clip: float | None
-    baselines: Sequence[float]
+    baselines: Sequence[float] | None  # None where the objective ignores a shift
 
 
 class _Fitter:
-    def __init__(self, data: Dataset, search: Search) -> None:
-        self._data, self._search = data, search
-        self._problem = Problem(data, policy_head(data))
-        zeros = np.zeros(self._problem.shape)
-        self.anchor = self._solve(Imitation(), 1 / len(data), zeros, zeros)
+    def __init__(self, data: Dataset) -> None:
+        self._data, self._problem = data, Problem(data, policy_head(data))
+        self.zeros = np.zeros(self._problem.shape)
+        self.likelihood = WeightedLikelihood.for_records(data.records)
 
-    def fit(self, settings: Settings, start: Array) -> Array:
-        objective = self._search.objective(settings.penalty)
+    def anchor(self, likelihood_l2: float | None, start: Array) -> Array:
+        if likelihood_l2 is None:
+            return self._solve(Imitation(), 1 / len(self._data), self.zeros, start)
+        return self._solve(self.likelihood, likelihood_l2, self.zeros, start)
+
+    def fit(self, search: Search, settings: Settings, anchor: Array, start: Array) -> Array:
+        objective = search.objective(settings.penalty)
         loss = Counterfactual(objective, settings.clip, settings.baseline, self._data.reward_scale)
-        return self._solve(loss, settings.l2, self.anchor, start)
+        return self._solve(loss, settings.l2, anchor, start)
 
     def _solve(self, loss: Loss, l2: float, anchor: Array, start: Array) -> Array:
         function = penalised(partial(self._problem.value_and_gradient, loss=loss), l2, anchor)
@@ -63,61 +72,90 @@ class _Fitter:
 
 
 @dataclass(frozen=True, eq=False)
-class _Trial:
-    settings: Settings
+class _Trial(Generic[T]):
+    settings: T
     thetas: list[Array]  # one per fold
     score: float
-    sharpness: float
+    sharpness: float = 1.0
 
 
-class _Tuner:
-    def __init__(self, folds: Sequence[Fold], search: Search) -> None:
-        self._fitters = [_Fitter(fold.training, search) for fold in folds]
+def _score(trial: _Trial[T]) -> float:
+    return trial.score
+
+
+class Tuner:
+    """Searches on one set of folds, which share the prepared rows and the anchor."""
+
+    def __init__(self, folds: Sequence[Fold]) -> None:
+        self._data, self._yardstick = folds[0].training, Yardstick(folds)
+        self._fitters = [_Fitter(fold.training) for fold in folds]
         self._judges = [Problem(fold.validation, policy_head(fold.validation)) for fold in folds]
-        self._yardstick = Yardstick(folds)
+        self._l2s = descending(0.3, 0.01 / len(self._data), 4)
+        imitation = [fitter.anchor(None, fitter.zeros) for fitter in self._fitters]
+        likeliest = climb(self._likelihood_path(), _score)
+        anchors: list[_Trial[float | None]] = [
+            self._judged(None, imitation),
+            self._judged(likeliest.settings, likeliest.thetas),
+        ]
+        self._anchor = max(anchors, key=_score)
 
-    def trial(self, settings: Settings, starts: Sequence[Array]) -> _Trial:
-        thetas = [f.fit(settings, start) for f, start in zip(self._fitters, starts, strict=True)]
+    def _judged(self, settings: T, thetas: list[Array]) -> _Trial[T]:
         # A strong penalty finds a good direction but leaves the policy timid, so try it bolder.
+        pairs = list(zip(self._judges, thetas, strict=True))
         scores = [
-            self._yardstick(
-                judge.outputs(sharpness * theta)
-                for judge, theta in zip(self._judges, thetas, strict=True)
-            )
+            self._yardstick(judge.outputs(sharpness * theta) for judge, theta in pairs)
             for sharpness in _SHARPNESS
         ]
         return _Trial(settings, thetas, max(scores), _SHARPNESS[int(np.argmax(scores))])
 
-    def path(self, settings: Settings, l2s: Sequence[float]) -> Iterator[_Trial]:
-        starts = [fitter.anchor for fitter in self._fitters]
-        for l2 in l2s:
-            trial = self.trial(replace(settings, l2=l2), starts)
+    def _likelihood_path(self) -> Iterator[_Trial[float]]:
+        thetas = [fitter.zeros for fitter in self._fitters]
+        for l2 in self._l2s:
+            thetas = [f.anchor(l2, theta) for f, theta in zip(self._fitters, thetas, strict=True)]
+            parts = zip(self._judges, self._fitters, thetas, strict=True)
+            yield _Trial(l2, thetas, -sum(j.value(theta, f.likelihood) for j, f, theta in parts))
+
+    def _trial(self, search: Search, settings: Settings, starts: list[Array]) -> _Trial[Settings]:
+        parts = zip(self._fitters, self._anchor.thetas, starts, strict=True)
+        return self._judged(settings, [f.fit(search, settings, *points) for f, *points in parts])
+
+    def _path(self, search: Search, settings: Settings) -> Iterator[_Trial[Settings]]:
+        starts = self._anchor.thetas
+        for l2 in self._l2s if search.l2 is None else [search.l2]:
+            trial = self._trial(search, replace(settings, l2=l2), starts)
             starts = trial.thetas
             yield trial
 
+    def tune(self, search: Search) -> Candidate:
+        """Follow the L2 path with warm starts, then vary the other settings one at a time."""
+        clips = _clips(self._data) if search.clip is None else [search.clip]
+        baselines = search.baselines or [self._data.mean_reward]
+        first = Settings(0.0, search.penalties[0], clips[0], baselines[0])
+        best = climb(self._path(search, first), _score, 2 * self._yardstick.noise)
+        others = {"penalty": search.penalties, "clip": clips, "baseline": baselines}
+        for name, values in others.items():
+            for value in values[1:]:
+                trial = self._trial(search, replace(best.settings, **{name: value}), best.thetas)
+                best = max(best, trial, key=_score)
+        settings = asdict(best.settings) | {"sharpness": best.sharpness}
+        penalty = settings.pop("penalty")
+        if search.baselines is None:
+            del settings["baseline"]
+        if search.penalty_name:
+            settings[search.penalty_name] = penalty
+        if self._anchor.settings is not None:
+            settings["likelihood_l2"] = self._anchor.settings
+        refit = partial(_refit, search, self._anchor, best)
+        return Candidate(search.method, settings, best.score, refit, is_greedy=False)
 
-def tune(search: Search, folds: Sequence[Fold]) -> Candidate:
-    """Follow the L2 path with warm starts, then vary the other settings one at a time."""
-    tuner, data = _Tuner(folds, search), folds[0].training
-    l2s = [search.l2] if search.l2 is not None else descending(0.3, 0.01 / len(data), 4)
-    clips = [search.clip] if search.clip is not None else _clips(data)
-    first = Settings(l2s[0], search.penalties[0], clips[0], search.baselines[0])
-    best = climb(tuner.path(first, l2s), lambda trial: trial.score)
-    others = {"penalty": search.penalties, "clip": clips, "baseline": search.baselines}
-    for name, values in others.items():
-        for value in values[1:]:
-            trial = tuner.trial(replace(best.settings, **{name: value}), best.thetas)
-            best = max(best, trial, key=lambda trial: trial.score)
 
-    def refit(all_rows: Dataset) -> LinearScorer:
-        theta = _Fitter(all_rows, search).fit(best.settings, np.mean(best.thetas, axis=0))
-        return LinearScorer((best.sharpness * theta).astype(np.float32))
-
-    settings = asdict(best.settings) | {"sharpness": best.sharpness}
-    penalty = settings.pop("penalty")
-    if search.penalty_name:
-        settings[search.penalty_name] = penalty
-    return Candidate(search.method, settings, best.score, refit, is_greedy=False)
+def _refit(
+    search: Search, anchor: _Trial[float | None], best: _Trial[Settings], data: Dataset
+) -> LinearScorer:
+    fitter = _Fitter(data)
+    centre = fitter.anchor(anchor.settings, np.mean(anchor.thetas, axis=0))
+    theta = fitter.fit(search, best.settings, centre, np.mean(best.thetas, axis=0))
+    return LinearScorer((best.sharpness * theta).astype(np.float32))
 
 
 def _clips(data: Dataset) -> list[float]:

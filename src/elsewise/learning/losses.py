@@ -6,7 +6,7 @@ record's slope given those sums.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ Slope = Callable[[Array, int], Array]
 
 _LARGEST_WEIGHT = 1e60
 _LINEAR_ABOVE_LOG_RATIO = 3.0
+_WEIGHT_SPREAD = 20  # how far above the median an inverse propensity may go
 
 
 class Loss(Protocol):
@@ -78,6 +79,32 @@ class Imitation(_MeanLoss):
         bounded = np.minimum(log_weight, _LINEAR_ABOVE_LOG_RATIO)
         slope = np.expm1(bounded)
         return slope - bounded + slope * (log_weight - bounded), slope
+
+
+@dataclass(frozen=True)
+class WeightedLikelihood(_MeanLoss):
+    """The likelihood of the actions that beat ``baseline``, weighted by their excess over it and
+    by their inverse propensity, floored at ``exp(log_floor)``. It is convex.
+    """
+
+    baseline: float
+    log_floor: float
+    scale: float = 1.0
+
+    @classmethod
+    def for_records(cls, records: Records) -> Self:
+        baseline = float(records.reward @ records.event_weight) / len(records.reward)
+        log_floor = float(np.median(records.log_propensity) - np.log(_WEIGHT_SPREAD))
+        total = cls(baseline, log_floor).weight(records) @ records.event_weight
+        return cls(baseline, log_floor, total / len(records.reward) or 1.0)
+
+    def weight(self, records: Records) -> Array:
+        inverse = np.exp(np.minimum(self.log_floor - records.log_propensity, 0))
+        return np.maximum(records.reward - self.baseline, 0) * inverse / self.scale
+
+    def each(self, output: Array, records: Records) -> tuple[Array, Array]:
+        weight = self.weight(records)
+        return -weight * output, -weight
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 
 from elsewise.core.batch import rows_per_batch
 from elsewise.core.errors import require
@@ -31,6 +32,14 @@ class _Checked:
                 require(is_allowed, f"{field.name} cannot be {value}. Give a positive number.")
 
 
+class _Counterfactual(_Checked):
+    def search(self, folds: Sequence[Fold]) -> crm.Search:
+        raise NotImplementedError
+
+    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+        return [crm.Tuner(folds).tune(self.search(folds))]
+
+
 def _fixed_or(value: float | None, tuned: Sequence[float]) -> Sequence[float]:
     return tuned if value is None else [value]
 
@@ -42,12 +51,12 @@ def _baselines(given: float | None, folds: Sequence[Fold]) -> Sequence[float]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class IPSLearner(_Checked):
+class IPSLearner(_Counterfactual):
     """Maximise the clipped IPS estimate of a linear softmax policy.
 
     Args:
         clip: The cap on importance weights.
-        l2: The pull towards the logging policy, for rewards scaled to unit variance.
+        l2: The pull towards the starting policy, for rewards scaled to unit variance.
         baseline: Subtracted from every reward, so that worse ones push their action down.
     """
 
@@ -55,10 +64,9 @@ class IPSLearner(_Checked):
     l2: float | None = None
     baseline: float | None = None
 
-    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+    def search(self, folds: Sequence[Fold]) -> crm.Search:
         baselines = _baselines(self.baseline, folds)
-        search = crm.Search("ips", PenalisedIPS, None, [0.0], self.l2, self.clip, baselines)
-        return [crm.tune(search, folds)]
+        return crm.Search("ips", PenalisedIPS, None, [0.0], self.l2, self.clip, baselines)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,29 +75,29 @@ class POEM(IPSLearner):
 
     variance_penalty: float | None = None
 
-    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+    def search(self, folds: Sequence[Fold]) -> crm.Search:
         penalties = "variance_penalty", _fixed_or(self.variance_penalty, _VARIANCE_PENALTIES)
         baselines = _baselines(self.baseline, folds)
-        search = crm.Search("poem", PenalisedIPS, *penalties, self.l2, self.clip, baselines)
-        return [crm.tune(search, folds)]
+        return crm.Search("poem", PenalisedIPS, *penalties, self.l2, self.clip, baselines)
 
 
 @dataclass(frozen=True, kw_only=True)
-class NormPOEM(_Checked):
+class NormPOEM(_Counterfactual):
     """SNIPS less ``variance_penalty`` standard errors (Swaminathan and Joachims, NIPS 2015).
 
-    It needs no baseline: shifting the rewards changes nothing.
+    It needs no baseline: shifting the rewards changes nothing. ``mean_weight_penalty`` keeps the
+    mean weight near 1; at 0 the objective is the paper's.
     """
 
     variance_penalty: float | None = None
+    mean_weight_penalty: float = 10.0
     clip: float | None = None
     l2: float | None = None
 
-    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+    def search(self, folds: Sequence[Fold]) -> crm.Search:
         penalties = "variance_penalty", _fixed_or(self.variance_penalty, _VARIANCE_PENALTIES)
-        centre = [folds[0].training.mean_reward]
-        search = crm.Search("norm-poem", PenalisedSNIPS, *penalties, self.l2, self.clip, centre)
-        return [crm.tune(search, folds)]
+        objective = partial(PenalisedSNIPS, mean_weight_penalty=self.mean_weight_penalty)
+        return crm.Search("norm-poem", objective, *penalties, self.l2, self.clip, None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,8 +133,10 @@ class Auto:
     """Tune every linear learner, for the yardstick to choose among."""
 
     def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
-        learners: list[Learner] = [Linear(), NormPOEM(), POEM(), IPSLearner()]
-        return [c for learner in track(learners, "Learning") for c in learner.tune(folds, seed)]
+        candidates, tuner = Linear().tune(folds, seed), crm.Tuner(folds)
+        for learner in track([POEM(), NormPOEM(), IPSLearner()], "Learning"):
+            candidates.append(tuner.tune(learner.search(folds)))
+        return candidates
 
 
 METHODS: dict[str, Callable[..., Learner]] = {

@@ -50,9 +50,14 @@ class PenalisedIPS:
 
 @dataclass(frozen=True)
 class PenalisedSNIPS:
-    """``SNIPS - penalty * sqrt(sum(w^2 (r - SNIPS)^2)) / sum(w)``: Norm-POEM."""
+    """``SNIPS - penalty * sqrt(sum(w^2 (r - SNIPS)^2)) / sum(w)``: Norm-POEM.
+
+    That is blind to the scale of the weights, so a free policy collapses onto a few lucky rows.
+    Subtracting ``mean_weight_penalty * (mean(w) - 1)^2`` stops it; the paper has no such term.
+    """
 
     variance_penalty: float = 0.0
+    mean_weight_penalty: float = 0.0
 
     def terms(self, weight: Any, reward: Any) -> tuple[Any, ...]:
         gain = weight * reward
@@ -66,7 +71,8 @@ class PenalisedSNIPS:
 
     def value(self, mean: Any, n: int) -> Any:
         total, estimate, spread = self._parts(mean, n)
-        return estimate - self.variance_penalty * spread / total
+        collapse = self.mean_weight_penalty * (total - 1) ** 2
+        return estimate - self.variance_penalty * spread / total - collapse
 
     def slope(self, mean: Array, n: int, weight: Array, reward: Array) -> Array:
         total, estimate, spread = self._parts(mean, n)
@@ -74,4 +80,5 @@ class PenalisedSNIPS:
         excess = share * (reward - estimate)
         drift = (mean[3] - estimate * mean[2]) / total  # the scatter moves with the estimate
         spread_slope = excess * (excess * total - drift) / (n * spread)
-        return excess - self.variance_penalty * (spread_slope - share * spread / total)
+        collapse = 2 * self.mean_weight_penalty * (total - 1) * weight
+        return excess - self.variance_penalty * (spread_slope - share * spread / total) - collapse

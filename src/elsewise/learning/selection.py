@@ -47,6 +47,8 @@ class Yardstick:
             [np.log(part.event_weight) - part.log_propensity for part in parts]
         )
         self._range = Range.of(self._reward)
+        # The logging policy's own standard error: no candidate is measured more finely.
+        self.noise = float(self._reward.std() / np.sqrt(len(self._reward)))
 
     def __call__(self, log_probs: Iterable[Array]) -> float:
         """Score the log-probabilities that each fold's policy gives its validation actions."""
@@ -62,14 +64,14 @@ class Yardstick:
         return value - margins(value, *spread, (low, high), _ONE_STANDARD_ERROR)[0]
 
 
-def climb(trials: Iterable[T], score: Callable[[T], float]) -> T:
-    """Follow a lazy path of trials until the score has fallen twice, and return the best."""
+def climb(trials: Iterable[T], score: Callable[[T], float], noise: float = 0.0) -> T:
+    """Return the best of a lazy path of trials, leaving it after two fall short beyond noise."""
     iterator = track(trials, "Tuning")
     best, n_falls = next(iterator), 0
     for trial in iterator:
-        if score(trial) > score(best):
-            best, n_falls = trial, 0
-        elif (n_falls := n_falls + 1) >= _PATIENCE:
+        best = max(best, trial, key=score)
+        n_falls = n_falls + 1 if score(trial) < score(best) - noise else 0
+        if n_falls >= _PATIENCE:
             break
     return best
 
