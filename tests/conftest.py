@@ -1,0 +1,68 @@
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import elsewise as ew
+from elsewise.cli.main import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets, which may not be redistributed with the project."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not (folder / "golden").is_dir():
+        reason = f"the public data sets are not in {folder}"
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    return folder
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Run the command line in a folder of its own. Text is split on spaces, and paths are not."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*parts):
+        words = []
+        for part in parts:
+            words += part.split() if isinstance(part, str) else [str(w) for w in _listed(part)]
+        monkeypatch.setattr(sys, "argv", ["elsewise", *words])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Run(stopped.value.code, *capsys.readouterr())
+
+    return run
+
+
+def _listed(part):
+    return part if isinstance(part, list) else [part]
+
+
+@pytest.fixture(scope="session")
+def ads():
+    return ew.simulate(20_000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def ads_policy(ads):
+    log = ew.read(ads.frame, context="hour,gender,topic")
+    return ew.learn(log, method="linear", holdout=0, explore=0.2).policy

@@ -1,0 +1,66 @@
+"""The public surface, recorded. A line of ``surface.txt`` may be added, but never taken away."""
+
+import dataclasses
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import typer
+
+import elsewise as ew
+from elsewise.cli.main import app
+from elsewise.core import results
+
+RECORD = Path(__file__).with_name("surface.txt")
+RESULTS = [results.TargetResult, results.Estimate, results.Diagnostics, results.LogCheck]
+MADE_BY_THE_LIBRARY = ("BanditLog", "Policy", "Fit", "Evaluation")
+
+
+def parameters(name, function):
+    for index, parameter in enumerate(inspect.signature(function).parameters.values()):
+        place = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{index}: "
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        if parameter.name != "self":
+            yield f"{name}({place}{parameter.name}{default})"
+
+
+def python_surface():
+    for name in ew.__all__:
+        thing = getattr(ew, name)
+        yield name
+        is_error = isinstance(thing, type) and issubclass(thing, Exception)
+        if callable(thing) and not is_error and name not in MADE_BY_THE_LIBRARY:
+            yield from parameters(name, thing)
+    for record in (ew.Fit, ew.Evaluation, *RESULTS):
+        yield from (f"{record.__name__}.{field.name}" for field in dataclasses.fields(record))
+    for name, member in vars(ew.Policy).items():
+        if not name.startswith("_"):
+            yield f"Policy.{name}"
+            yield from parameters(f"Policy.{name}", member) if callable(member) else ()
+
+
+def flags(name, command):
+    yield from (f"{name} {flag}" for parameter in command.params for flag in parameter.opts)
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from flags(f"{name} {word}", inner)
+
+
+def surface():
+    return sorted({*python_surface(), *flags("elsewise", typer.main.get_command(app))})
+
+
+def test_the_surface_is_the_recorded_one():
+    recorded, found = set(RECORD.read_text().splitlines()), set(surface())
+    assert recorded - found == set(), "released programs depend on these"
+    assert found - recorded == set(), "if these are meant, run python tests/test_surface.py"
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    heavy = "{'numba', 'numpy', 'polars', 'scipy', 'torch'}"
+    program = f"import sys, elsewise.cli.main; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+if __name__ == "__main__":
+    RECORD.write_text("\n".join(sorted({*RECORD.read_text().splitlines(), *surface()})) + "\n")
