@@ -158,3 +158,10 @@ def test_check_reports_the_logs_sums(cli, ads):
     assert found["sum_propensity"] == pytest.approx(ads.frame["propensity"].sum())
     assert found["skipped"] == {}
     assert found["warnings"] == []
+
+
+def test_local_dates_in_json_lines_are_times(tmp_path):
+    rows = [{"action": "a", "reward": 1, "when": f"{day}/03/2024 09:30"} for day in (11, 25)]
+    pl.DataFrame(rows).write_ndjson(tmp_path / "log.jsonl")
+    log = ew.read(tmp_path / "log.jsonl", propensity=0.5, context="when")
+    assert ew.check(log).context == {"when": "time"}

@@ -102,7 +102,7 @@ def read(
         format: ``csv``, ``parquet`` or ``jsonl``, where the file's name does not say.
         encoding: The encoding of a text file.
         decimal: A CSV file's decimal mark, where its numbers leave that open.
-        date_format: The layout of a CSV file's dates, such as ``"%d/%m/%Y"``, likewise.
+        date_format: The layout of a text file's dates, such as ``"%d/%m/%Y"``, likewise.
     """
     require(reward is None or cost is None, "Give --reward or --cost, not both.")
     require(

@@ -13,6 +13,7 @@ from elsewise.core.errors import InputError, require
 from elsewise.logs.files import blocks, open_text
 from elsewise.logs.memory import column_of
 from elsewise.logs.source import FileOptions, first_line
+from elsewise.logs.spelling import Spelling
 
 MAX_NESTING = 64
 _STRINGS = r'"(?:[^"\\]|\\.)*"'
@@ -21,7 +22,7 @@ _STRINGS = r'"(?:[^"\\]|\\.)*"'
 class JsonLinesFile:
     def __init__(self, path: Path, options: FileOptions, expected: Sequence[str]) -> None:
         self.name = str(path)
-        self._path, self._encoding = path, options.encoding
+        self._path, self._options = path, options
 
     @cached_property
     def _columns(self) -> list[str]:
@@ -34,13 +35,18 @@ class JsonLinesFile:
         return self._columns
 
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        for frame in self._blocks():
-            absent = [pl.lit(None).alias(name) for name in columns if name not in frame]
-            yield frame.with_columns(absent)[[*columns, LINE]]
+        spelling = None
+        for block in self._blocks():
+            absent = [pl.lit(None).alias(name) for name in columns if name not in block]
+            frame = block.with_columns(absent)[[*columns, LINE]]
+            text = frame.select(pl.col(pl.String))
+            if spelling is None:  # JSON has no dates, so they come as text
+                spelling = Spelling.of(text, pl.DataFrame(), self.name, self._options)
+            yield frame.with_columns(map(spelling.plain, text))
 
     def _blocks(self) -> Iterator[pl.DataFrame]:
         n_before = 0
-        with open_text(self._path, self._encoding) as stream:
+        with open_text(self._path, self._options.encoding) as stream:
             for block in blocks(stream, self._path):
                 lines = pl.Series(block.split("\n"))
                 filled = lines.str.contains(r"\S")
