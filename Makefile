@@ -23,5 +23,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-for-tests: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable '.[dev,torch]'
 	touch $@ .venv/installed

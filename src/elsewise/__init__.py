@@ -16,10 +16,20 @@ if TYPE_CHECKING:
     from elsewise.estimators.formulas import DM, DR, IPS, SNDR, SNIPS
     from elsewise.estimators.weights import Clip
     from elsewise.evaluation.check import check
-    from elsewise.learning.methods import POEM, IPSLearner, Linear, NormPOEM
+    from elsewise.learning.methods import (
+        POEM,
+        Additive,
+        BanditNet,
+        IPSLearner,
+        KLRobust,
+        Linear,
+        LogSmoothing,
+        NormPOEM,
+    )
     from elsewise.logs.bandit import BanditLog, read
     from elsewise.policies.policy import Decision, Policy, load
     from elsewise.simulation.ads import simulate
+    from elsewise.simulation.supervised import simulate_supervised
 
 __version__ = "0.1.0"
 
@@ -30,7 +40,9 @@ __all__ = [
     "POEM",
     "SNDR",
     "SNIPS",
+    "Additive",
     "BanditLog",
+    "BanditNet",
     "Clip",
     "Decision",
     "DivergenceError",
@@ -39,7 +51,9 @@ __all__ = [
     "Fit",
     "IPSLearner",
     "InputError",
+    "KLRobust",
     "Linear",
+    "LogSmoothing",
     "NormPOEM",
     "Policy",
     "check",
@@ -50,6 +64,7 @@ __all__ = [
     "predict",
     "read",
     "simulate",
+    "simulate_supervised",
 ]
 
 _HOMES = {
@@ -62,10 +77,20 @@ _HOMES = {
     "estimators.formulas": ["DM", "DR", "IPS", "SNDR", "SNIPS"],
     "estimators.weights": ["Clip"],
     "evaluation.check": ["check"],
-    "learning.methods": ["POEM", "IPSLearner", "Linear", "NormPOEM"],
+    "learning.methods": [
+        "POEM",
+        "Additive",
+        "BanditNet",
+        "KLRobust",
+        "LogSmoothing",
+        "IPSLearner",
+        "Linear",
+        "NormPOEM",
+    ],
     "logs.bandit": ["BanditLog", "read"],
     "policies.policy": ["Decision", "Policy", "load"],
     "simulation.ads": ["simulate"],
+    "simulation.supervised": ["simulate_supervised"],
 }
 
 if not TYPE_CHECKING:  # so that a type checker still catches a mistyped name

@@ -1,7 +1,7 @@
 """``learn``: train on some rows, and judge on the others."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from math import isfinite
 from typing import Any
 
@@ -9,7 +9,7 @@ from elsewise.api.evaluating import require_log
 from elsewise.core.batch import Batch
 from elsewise.core.display import Block, Displayed, Grid
 from elsewise.core.errors import require
-from elsewise.core.results import Evaluation, Outcome
+from elsewise.core.results import Evaluation, Notice, Outcome
 from elsewise.core.types import Array
 from elsewise.engines.local import fold
 from elsewise.evaluation.run import EstimatorSpec, Evaluator, Options, name_estimators
@@ -39,7 +39,8 @@ class Fit(Displayed):
         evaluation: On the held-out rows; ``None`` with ``holdout=0``.
         method: The learner that was used, or that ``auto`` chose.
         settings: Its settings, as given or tuned.
-        leaderboard: Each learner tried, with its pessimistic value on validation rows.
+        leaderboard: Each learner tried, with its score on validation rows.
+        warnings: About the training. Those about the verdict are in ``evaluation``.
     """
 
     policy: Policy
@@ -48,6 +49,7 @@ class Fit(Displayed):
     settings: dict[str, float | None]
     leaderboard: list[tuple[str, float]]
     training_rows: int
+    warnings: list[Notice]
     outcome: Outcome
 
     def to_dict(self) -> dict[str, Any]:
@@ -57,6 +59,7 @@ class Fit(Displayed):
             "settings": self.settings,
             "training_rows": self.training_rows,
             "leaderboard": [{"method": name, "score": score} for name, score in self.leaderboard],
+            "warnings": [asdict(notice) for notice in self.warnings],
         }
 
     def _blocks(self) -> list[Block]:
@@ -66,7 +69,8 @@ class Fit(Displayed):
         ]
         if len(self.leaderboard) > 1:
             rows = [[name, f"{self.outcome.own(score):.4g}"] for name, score in self.leaderboard]
-            blocks.append(Grid(["method", f"pessimistic {self.outcome.name} in validation"], rows))
+            blocks.append(Grid(["method", f"{self.outcome.name} in validation"], rows))
+        blocks += [f"Warning [{notice.code}]: {notice.message}" for notice in self.warnings]
         if self.evaluation is None:
             return [*blocks, "No rows were held out, so there is no verdict."]
         verdict = self.evaluation.targets[0].verdict
@@ -133,6 +137,7 @@ def learn(
         settings=settings,
         leaderboard=[(candidate.method, candidate.score) for candidate in trained.candidates],
         training_rows=trained.n_rows,
+        warnings=list(best.notices),
         outcome=Outcome(log.roles.reward, log.roles.is_cost),
     )
 

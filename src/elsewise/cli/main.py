@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import elsewise as ew
-from elsewise.cli import simulate
+from elsewise.cli import reproduce, simulate
 from elsewise.cli.options import (
     ColumnFlags,
     FileFlags,
@@ -94,7 +94,8 @@ def learn(
         str,
         Option(
             metavar="NAME",
-            help="auto, ips, poem, norm-poem or linear; fix a setting as in poem:clip=10.",
+            help="auto, ips, poem, norm-poem, log-smoothing, kl-robust, banditnet, linear or "
+            "additive. Fix a setting as in poem:clip=10.",
         ),
     ] = "auto",
     holdout: Annotated[float, Option(help="The share of rows kept back for the verdict.")] = 0.3,
@@ -147,6 +148,7 @@ def predict(
 
 
 app.add_typer(simulate.app, name="simulate")
+app.add_typer(reproduce.app, name="reproduce")
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable
+from importlib.util import find_spec
 
 
 class ElsewiseError(Exception):
@@ -14,6 +15,13 @@ class InputError(ElsewiseError, ValueError):
 
 class DivergenceError(ElsewiseError, ArithmeticError):
     """A learner's numbers stopped being finite. Nothing was saved."""
+
+    @classmethod
+    def of(cls, subject: str) -> "DivergenceError":
+        return cls(
+            f"The learner diverged: {subject} not finite, so there is no policy. "
+            "Try a larger l2 penalty, or a smaller clip or learning rate."
+        )
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
@@ -32,6 +40,13 @@ def suggestion(name: str, known: Collection[str]) -> str:
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def require_torch(purpose: str) -> None:
+    require(
+        find_spec("torch") is not None,
+        f"{purpose} needs PyTorch. Install it with: pip install 'elsewise[torch]'",
+    )
 
 
 def require_known(kind: str, name: str, known: Collection[str]) -> None:

@@ -66,7 +66,7 @@ class CrossFitted:
         assert sample is not None  # the survey has found rows
         rows = sample.rows
         self._encoder = Encoder.fit(rows, log.context, log.categorical)
-        check_size(self._encoder, len(self._space))
+        check_size(self._encoder.n_features, len(self._space))
         data, self._models = Dataset.of(rows, self._encoder, self._space), []
         with one_blas_thread():
             for index in track(range(_N_FOLDS), "Fitting the reward model"):

@@ -8,12 +8,13 @@ back to it. The anchor is whichever does better in validation: an imitation of t
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from elsewise.core.types import Array
+from elsewise.learning.adagrad import AdaGrad
 from elsewise.learning.dataset import Dataset, Fold
 from elsewise.learning.lbfgs import Stopping, minimise, penalised
 from elsewise.learning.losses import Counterfactual, Imitation, Loss, WeightedLikelihood
@@ -47,11 +48,12 @@ class Search:
     l2: float | None
     clip: float | None
     baselines: Sequence[float] | None  # None where the objective ignores a shift
+    solver: str = "lbfgs"
 
 
 class _Fitter:
-    def __init__(self, data: Dataset) -> None:
-        self._data, self._problem = data, Problem(data, policy_head(data))
+    def __init__(self, data: Dataset, seed: int) -> None:
+        self._data, self._seed, self._problem = data, seed, Problem(data, policy_head(data))
         self.zeros = np.zeros(self._problem.shape)
         self.likelihood = WeightedLikelihood.for_records(data.records)
 
@@ -63,7 +65,12 @@ class _Fitter:
     def fit(self, search: Search, settings: Settings, anchor: Array, start: Array) -> Array:
         objective = search.objective(settings.penalty)
         loss = Counterfactual(objective, settings.clip, settings.baseline, self._data.reward_scale)
-        return self._solve(loss, settings.l2, anchor, start)
+        solve = self._adagrad.minimise if search.solver == "adagrad" else self._solve
+        return solve(loss, settings.l2, anchor, start)
+
+    @cached_property
+    def _adagrad(self) -> AdaGrad:
+        return AdaGrad(self._data, self._problem, self._seed)
 
     def _solve(self, loss: Loss, l2: float, anchor: Array, start: Array) -> Array:
         function = penalised(partial(self._problem.value_and_gradient, loss=loss), l2, anchor)
@@ -86,9 +93,9 @@ def _score(trial: _Trial[T]) -> float:
 class Tuner:
     """Searches on one set of folds, which share the prepared rows and the anchor."""
 
-    def __init__(self, folds: Sequence[Fold]) -> None:
-        self._data, self._yardstick = folds[0].training, Yardstick(folds)
-        self._fitters = [_Fitter(fold.training) for fold in folds]
+    def __init__(self, folds: Sequence[Fold], seed: int) -> None:
+        self._data, self._yardstick, self._seed = folds[0].training, Yardstick(folds), seed
+        self._fitters = [_Fitter(fold.training, seed) for fold in folds]
         self._judges = [Problem(fold.validation, policy_head(fold.validation)) for fold in folds]
         self._l2s = descending(0.3, 0.01 / len(self._data), 4)
         imitation = [fitter.anchor(None, fitter.zeros) for fitter in self._fitters]
@@ -128,11 +135,11 @@ class Tuner:
 
     def tune(self, search: Search) -> Candidate:
         """Follow the L2 path with warm starts, then vary the other settings one at a time."""
-        clips = _clips(self._data) if search.clip is None else [search.clip]
+        caps = clips(self._data) if search.clip is None else [search.clip]
         baselines = search.baselines or [self._data.mean_reward]
-        first = Settings(0.0, search.penalties[0], clips[0], baselines[0])
+        first = Settings(0.0, search.penalties[0], caps[0], baselines[0])
         best = climb(self._path(search, first), _score, 2 * self._yardstick.noise)
-        others = {"penalty": search.penalties, "clip": clips, "baseline": baselines}
+        others = {"penalty": search.penalties, "clip": caps, "baseline": baselines}
         for name, values in others.items():
             for value in values[1:]:
                 trial = self._trial(search, replace(best.settings, **{name: value}), best.thetas)
@@ -145,23 +152,28 @@ class Tuner:
             settings[search.penalty_name] = penalty
         if self._anchor.settings is not None:
             settings["likelihood_l2"] = self._anchor.settings
-        refit = partial(_refit, search, self._anchor, best)
-        return Candidate(search.method, settings, best.score, refit, is_greedy=False)
+        refit = partial(_refit, search, self._anchor, best, self._seed)
+        scorers = [_scorer(theta, best.sharpness) for theta in best.thetas]
+        return Candidate(search.method, settings, best.score, refit, False, scorers)
+
+
+def _scorer(theta: Array, sharpness: float) -> LinearScorer:
+    return LinearScorer((sharpness * theta).astype(np.float32))
 
 
 def _refit(
-    search: Search, anchor: _Trial[float | None], best: _Trial[Settings], data: Dataset
+    search: Search, anchor: _Trial[float | None], best: _Trial[Settings], seed: int, data: Dataset
 ) -> LinearScorer:
-    fitter = _Fitter(data)
+    fitter = _Fitter(data, seed)
     centre = fitter.anchor(anchor.settings, np.mean(anchor.thetas, axis=0))
     theta = fitter.fit(search, best.settings, centre, np.mean(best.thetas, axis=0))
-    return LinearScorer((best.sharpness * theta).astype(np.float32))
+    return _scorer(theta, best.sharpness)
 
 
-def _clips(data: Dataset) -> list[float]:
+def clips(data: Dataset) -> list[float]:
     """Caps around sqrt(n) (Ionides, 2008), less those that no weight could reach."""
     root = float(np.sqrt(len(data)))
     reach = float(np.exp(min(-data.log_propensity.min(), 100.0)))
-    clips = [max(root, 2.0), max(root / 8, 2.0), max(root * 8, 2.0)]
-    distinct = {min(clip, 2 * reach): clip for clip in reversed(clips)}
-    return [clip for clip in dict.fromkeys(clips) if clip in distinct.values()]
+    caps = [max(root, 2.0), max(root / 8, 2.0), max(root * 8, 2.0)]
+    distinct = {min(cap, 2 * reach): cap for cap in reversed(caps)}
+    return [cap for cap in dict.fromkeys(caps) if cap in distinct.values()]

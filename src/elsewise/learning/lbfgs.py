@@ -31,34 +31,66 @@ class Stopping:
 
 
 @compiled
-def _dot(left: Array, right: Array) -> float:
-    total = 0.0
+def _dot(left: Array, right: Array) -> np.float32:
+    total = np.float32(0)
     for i in range(len(left)):
         total += left[i] * right[i]
     return total
 
 
 @compiled
-def _direction(
-    gradient: Array, diagonal: Array, steps: Array, changes: Array, rho: Array, n_pairs: int
-) -> Array:
-    """The two-loop recursion, over a ring of the latest pairs."""
-    memory = len(rho)
-    direction, alpha = -gradient, np.zeros(memory)
-    oldest = max(n_pairs - memory, 0)
-    for pair in range(n_pairs - 1, oldest - 1, -1):
-        slot = pair % memory
-        alpha[slot] = amount = rho[slot] * _dot(steps[slot], direction)
-        for i in range(len(direction)):
-            direction[i] -= amount * changes[slot, i]
-    latest = (n_pairs - 1) % memory
-    direction *= diagonal / (rho[latest] * _dot(changes[latest], changes[latest] * diagonal))
-    for pair in range(oldest, n_pairs):
-        slot = pair % memory
-        amount = alpha[slot] - rho[slot] * _dot(changes[slot], direction)
-        for i in range(len(direction)):
-            direction[i] += amount * steps[slot, i]
-    return direction
+def _add(target: Array, amount: float, vector: Array) -> None:
+    narrow = np.float32(amount)
+    for i in range(len(target)):
+        target[i] += narrow * vector[i]
+
+
+@compiled
+def _two_loops(
+    direction: Array, diagonal: Array, pairs: Array, bends: Array, ratios: Array, slots: Array
+) -> None:
+    """``slots`` runs from the latest pair to the oldest."""
+    alpha, latest = np.zeros(len(bends)), slots[0]
+    for slot in slots:
+        alpha[slot] = _dot(pairs[slot, 0], direction) / bends[slot]
+        _add(direction, -alpha[slot], pairs[slot, 1])
+    change = pairs[latest, 1]
+    direction *= diagonal * np.float32(bends[latest] / _dot(change, change * diagonal))
+    for slot in slots[::-1]:
+        beta = _dot(pairs[slot, 1], direction) / bends[slot]
+        _add(direction, alpha[slot] * ratios[slot] / ratios[latest] - beta, pairs[slot, 0])
+
+
+class _History:
+    """A ring of the latest steps, each with the change of gradient that it made.
+
+    Reading them is most of an iteration on sparse data, so they are kept in float32. Each has unit
+    length, so that it cannot underflow.
+    """
+
+    def __init__(self, memory: int, diagonal: Array) -> None:
+        self._pairs = np.empty((memory, 2, len(diagonal)), dtype=np.float32)
+        self._bends, self._ratios, self._n_pairs = np.zeros(memory), np.zeros(memory), 0
+        self._diagonal, self._narrow = diagonal, (diagonal / diagonal.max()).astype(np.float32)
+
+    def add(self, step: Array, change: Array) -> None:
+        lengths, bend = np.sqrt([step @ step, change @ change]), step @ change
+        if lengths.min() > 1e-100 and bend > 1e-6 * lengths.prod():
+            slot = self._n_pairs % len(self._bends)
+            self._pairs[slot, 0], self._pairs[slot, 1] = step / lengths[0], change / lengths[1]
+            self._bends[slot], self._ratios[slot] = bend / lengths.prod(), lengths[0] / lengths[1]
+            self._n_pairs += 1
+
+    def direction(self, gradient: Array) -> Array:
+        diagonal, memory = self._diagonal, len(self._bends)
+        if not self._n_pairs:
+            first = -gradient * diagonal
+            return first / max(np.sqrt(first @ (first / diagonal) * diagonal.min()), 1e-300)
+        length = max(np.sqrt(gradient @ gradient), 1e-300)
+        direction = (gradient / -length).astype(np.float32)
+        slots = np.arange(self._n_pairs - 1, max(self._n_pairs - memory, 0) - 1, -1) % memory
+        _two_loops(direction, self._narrow, self._pairs, self._bends, self._ratios, slots)
+        return direction * np.float64(length * self._ratios[slots[0]])
 
 
 def minimise(
@@ -74,27 +106,16 @@ def minimise(
     diagonal = (np.ones(start.shape) / curvature).ravel()
     value, gradient = flat(point)
     if not (np.isfinite(value) and np.isfinite(gradient).all()):
-        raise DivergenceError(
-            "The learner diverged: its objective is not finite, so there is no policy. "
-            "Try a larger l2 penalty or a smaller clip."
-        )
-    steps, changes = np.empty((2, stopping.memory, point.size))
-    rho, n_pairs, n_idle = np.zeros(stopping.memory), 0, 0
+        raise DivergenceError.of("its objective is")
+    history, n_idle = _History(stopping.memory, diagonal), 0
     for _ in range(stopping.max_iterations):
-        if n_pairs:
-            direction = _direction(gradient, diagonal, steps, changes, rho, n_pairs)
-        else:
-            direction = -gradient * diagonal
-            direction /= max(np.sqrt(direction @ (direction / diagonal) * diagonal.min()), 1e-300)
+        direction = history.direction(gradient)
         found = _line_search(flat, point, value, float(gradient @ direction), direction)
         if found is None:
             break
-        step, change, gain = found[0] - point, found[2] - gradient, value - found[1]
+        history.add(found[0] - point, found[2] - gradient)
+        gain = value - found[1]
         point, value, gradient = found
-        if (bend := step @ change) > 1e-100 and change @ change > 1e-200:
-            slot = n_pairs % stopping.memory
-            steps[slot], changes[slot], rho[slot] = step, change, 1 / bend
-            n_pairs += 1
         is_idle = gain <= stopping.tolerance * max(abs(value), stopping.floor)
         n_idle = n_idle + 1 if is_idle else 0
         if n_idle >= stopping.patience:

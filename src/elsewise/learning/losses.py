@@ -22,6 +22,10 @@ _LINEAR_ABOVE_LOG_RATIO = 3.0
 _WEIGHT_SPREAD = 20  # how far above the median an inverse propensity may go
 
 
+def log_ceiling(clip: float) -> float:
+    return float(np.log(min(clip, _LARGEST_WEIGHT)))
+
+
 class Loss(Protocol):
     def sums(self, output: Array, records: Records) -> tuple[Array, Slope]: ...
 
@@ -38,7 +42,7 @@ class Counterfactual:
     scale: float = 1.0
 
     def sums(self, output: Array, records: Records) -> tuple[Array, Slope]:
-        ceiling = np.log(min(self.clip, _LARGEST_WEIGHT))
+        ceiling = log_ceiling(self.clip)
         log_weight = output - records.log_propensity
         is_free = log_weight < ceiling
         weight = np.exp(np.minimum(log_weight, ceiling, out=log_weight), out=log_weight)
@@ -65,6 +69,13 @@ class _MeanLoss:
 
     def value(self, mean: Array, n: int) -> float:
         return float(mean[0])
+
+
+class Likelihood(_MeanLoss):
+    """Minus the log-probability of the actions: logistic regression, where they are labels."""
+
+    def each(self, output: Array, records: Records) -> tuple[Array, Array]:
+        return -output, np.full(len(output), -1.0)
 
 
 class Imitation(_MeanLoss):

@@ -1,72 +1,114 @@
 """The learners that ``--method`` names. A setting left as ``None`` is tuned on validation rows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
+from typing import Any, ClassVar
 
-from elsewise.core.batch import rows_per_batch
-from elsewise.core.errors import require
+from elsewise.core.errors import require, require_known, require_torch
 from elsewise.core.progress import track
 from elsewise.core.specs import build
-from elsewise.core.types import Array
 from elsewise.learning import crm
-from elsewise.learning.dataset import Dataset, Fold
-from elsewise.learning.objectives import PenalisedIPS, PenalisedSNIPS
-from elsewise.learning.regression import tune_regression
-from elsewise.learning.selection import Candidate, Learner, Yardstick
-from elsewise.policies.scorers import Scorer
+from elsewise.learning.additive import TunedAdditive, tune_additive
+from elsewise.learning.dataset import Fold
+from elsewise.learning.label_sets import rescored
+from elsewise.learning.objectives import (
+    Objective,
+    PenalisedIPS,
+    PenalisedSNIPS,
+    RobustIPS,
+    SmoothedIPS,
+)
+from elsewise.learning.paper import PaperSearch
+from elsewise.learning.regression import TunedRegression, tune_regression
+from elsewise.learning.selection import Candidate, Learner, greedy_score
 
-_VARIANCE_PENALTIES = (1.0, 0.25, 4.0)
+_PENALTY_FACTORS = (1.0, 0.25, 4.0)
+_CHOICES = {"solver": ("lbfgs", "adagrad"), "tuning": ("default", "paper")}
+_ANY_SIGN = ("baseline", "translation")
+_MAY_BE_ZERO = ("l2", "variance_penalty", "mean_weight_penalty")
+_MOST = {"epochs": 100_000, "width": 8192, "depth": 32}  # of the whole numbers
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Checked:
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, int | float):
-                is_allowed = {"baseline": math.isfinite(value), "clip": value > 0}.get(
-                    field.name, 0 <= value < math.inf
+        for name, value in ((field.name, getattr(self, field.name)) for field in fields(self)):
+            if name in _CHOICES:
+                require_known(name, value, _CHOICES[name])
+            elif name in _MOST and value is not None:
+                require(
+                    value in range(1, _MOST[name] + 1),
+                    f"{name} cannot be {value}. Give a whole number from 1 to {_MOST[name]:,}.",
                 )
-                require(is_allowed, f"{field.name} cannot be {value}. Give a positive number.")
-
-
-class _Counterfactual(_Checked):
-    def search(self, folds: Sequence[Fold]) -> crm.Search:
-        raise NotImplementedError
-
-    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
-        return [crm.Tuner(folds).tune(self.search(folds))]
+            elif isinstance(value, int | float):
+                has_sign = value > 0 or name in _ANY_SIGN or (value == 0 and name in _MAY_BE_ZERO)
+                is_allowed = has_sign and (math.isfinite(value) or name == "clip")
+                require(is_allowed, f"{name} cannot be {value}. Give a positive number.")
 
 
 def _fixed_or(value: float | None, tuned: Sequence[float]) -> Sequence[float]:
     return tuned if value is None else [value]
 
 
-def _baselines(given: float | None, folds: Sequence[Fold]) -> Sequence[float]:
-    """The loss shift. The mean gives the least noise; the worst reward is POEM's own rule."""
-    data = folds[0].training
-    return _fixed_or(given, [data.mean_reward, float(data.reward.min())])
+@dataclass(frozen=True, kw_only=True)
+class _Counterfactual(_Checked):
+    clip: float | None = None
+    l2: float | None = None
+
+    def search(self, folds: Sequence[Fold]) -> crm.Search:
+        raise NotImplementedError
+
+    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+        return [crm.Tuner(folds, seed).tune(self.search(folds))]
 
 
 @dataclass(frozen=True, kw_only=True)
-class IPSLearner(_Counterfactual):
+class _FromThePapers(_Counterfactual):
+    tuning: str = "default"
+
+    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+        if self.tuning == "default":
+            return super().tune(folds, seed)
+        search = self.search(folds)
+        by_paper = PaperSearch(
+            method=search.method,
+            objective=search.objective,
+            penalty=search.penalties[0] if len(search.penalties) == 1 else None,
+            clip=self.clip,
+            l2=self.l2,
+            baseline=getattr(self, "baseline", None),
+            solver=search.solver,
+        )
+        return [by_paper.tune(folds[0], seed)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class IPSLearner(_FromThePapers):
     """Maximise the clipped IPS estimate of a linear softmax policy.
 
     Args:
         clip: The cap on importance weights.
         l2: The pull towards the starting policy, for rewards scaled to unit variance.
         baseline: Subtracted from every reward, so that worse ones push their action down.
+        solver: ``"lbfgs"`` on all rows at once, or ``"adagrad"`` on mini-batches.
+        tuning: ``"paper"`` takes the clip, the penalties and the validation from POEM's paper.
     """
 
-    clip: float | None = None
-    l2: float | None = None
     baseline: float | None = None
+    solver: str = "lbfgs"
+    _name: ClassVar[str] = "ips"
+
+    def _penalties(self) -> tuple[str | None, Sequence[float]]:
+        return None, [0.0]
 
     def search(self, folds: Sequence[Fold]) -> crm.Search:
-        baselines = _baselines(self.baseline, folds)
-        return crm.Search("ips", PenalisedIPS, None, [0.0], self.l2, self.clip, baselines)
+        # The mean gives the least noise; the worst reward is POEM's own rule.
+        data = folds[0].training
+        baselines = _fixed_or(self.baseline, [data.mean_reward, float(data.reward.min())])
+        settings = *self._penalties(), self.l2, self.clip, baselines, self.solver
+        return crm.Search(self._name, PenalisedIPS, *settings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,30 +116,77 @@ class POEM(IPSLearner):
     """IPS less ``variance_penalty`` standard errors (Swaminathan and Joachims, ICML 2015)."""
 
     variance_penalty: float | None = None
+    _name = "poem"
 
-    def search(self, folds: Sequence[Fold]) -> crm.Search:
-        penalties = "variance_penalty", _fixed_or(self.variance_penalty, _VARIANCE_PENALTIES)
-        baselines = _baselines(self.baseline, folds)
-        return crm.Search("poem", PenalisedIPS, *penalties, self.l2, self.clip, baselines)
+    def _penalties(self) -> tuple[str | None, Sequence[float]]:
+        return "variance_penalty", _fixed_or(self.variance_penalty, _PENALTY_FACTORS)
 
 
 @dataclass(frozen=True, kw_only=True)
-class NormPOEM(_Counterfactual):
+class NormPOEM(_FromThePapers):
     """SNIPS less ``variance_penalty`` standard errors (Swaminathan and Joachims, NIPS 2015).
 
     It needs no baseline: shifting the rewards changes nothing. ``mean_weight_penalty`` keeps the
-    mean weight near 1; at 0 the objective is the paper's.
+    mean weight near 1. It is 10 by default, and 0 under ``tuning="paper"``.
     """
 
     variance_penalty: float | None = None
-    mean_weight_penalty: float = 10.0
-    clip: float | None = None
-    l2: float | None = None
+    mean_weight_penalty: float | None = None
 
     def search(self, folds: Sequence[Fold]) -> crm.Search:
-        penalties = "variance_penalty", _fixed_or(self.variance_penalty, _VARIANCE_PENALTIES)
-        objective = partial(PenalisedSNIPS, mean_weight_penalty=self.mean_weight_penalty)
+        penalties = "variance_penalty", _fixed_or(self.variance_penalty, _PENALTY_FACTORS)
+        (guard,) = _fixed_or(self.mean_weight_penalty, [0.0 if self.tuning == "paper" else 10.0])
+        objective = partial(PenalisedSNIPS, mean_weight_penalty=guard)
         return crm.Search("norm-poem", objective, *penalties, self.l2, self.clip, None)
+
+
+class _Concave(_Counterfactual):
+    """These objectives need gains of 0 or more, so the baseline is the worst reward."""
+
+    def _search(
+        self,
+        folds: Sequence[Fold],
+        names: tuple[str, str],
+        objective: Callable[[float], Objective],
+        power: float,
+    ) -> crm.Search:
+        data, (method, setting) = folds[0].training, names
+        tuned = [factor * len(data) ** power for factor in (*_PENALTY_FACTORS, 16 ** (-2 * power))]
+        worst = float(min(data.reward.min(), folds[0].validation.reward.min()))
+        values = _fixed_or(getattr(self, setting), tuned)
+        return crm.Search(method, objective, setting, values, self.l2, self.clip, [worst])
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSmoothing(_Concave):
+    """Maximise ``mean(log(1 + smoothing w r)) / smoothing`` (Sakhi et al., 2024)."""
+
+    smoothing: float | None = None
+    clip: float | None = math.inf
+
+    def search(self, folds: Sequence[Fold]) -> crm.Search:
+        return self._search(folds, ("log-smoothing", "smoothing"), SmoothedIPS, -0.5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KLRobust(_Concave):
+    """Maximise IPS under the worst reweighting of the rows (Faury et al., 2020).
+
+    The lower the ``temperature``, the further that reweighting may go.
+    """
+
+    temperature: float | None = None
+
+    def search(self, folds: Sequence[Fold]) -> crm.Search:
+        return self._search(folds, ("kl-robust", "temperature"), RobustIPS, 0.5)
+
+
+def _greedy(
+    method: str, tuned: TunedRegression | TunedAdditive, folds: Sequence[Fold]
+) -> Candidate:
+    scorers = [model.scorer() for model in tuned.models]
+    score, settings = greedy_score(scorers, folds), {"l2": tuned.l2}
+    return Candidate(method, settings, score, lambda d: tuned.refit(d).scorer(), True, scorers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,36 +196,79 @@ class Linear(_Checked):
     l2: float | None = None
 
     def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
-        tuned = tune_regression(folds, self.l2)
-        score = _greedy_score([model.scorer() for model in tuned.models], folds)
-
-        def refit(data: Dataset) -> Scorer:
-            return tuned.refit(data).scorer()
-
-        return [Candidate("linear", {"l2": tuned.l2}, score, refit, is_greedy=True)]
+        return [_greedy("linear", tune_regression(folds, self.l2), folds)]
 
 
-def _greedy_score(scorers: Sequence[Scorer], folds: Sequence[Fold]) -> float:
-    def log_probs() -> Iterator[Array]:
-        for scorer, fold in zip(scorers, folds, strict=True):
-            data = fold.validation
-            size = rows_per_batch(len(data.space))
-            for rows in (slice(at, at + size) for at in range(0, len(data), size)):
-                choice = data.space.greedy(scorer.scores(data.design.take(rows)))
-                yield choice.log_prob(data.action[rows])
+@dataclass(frozen=True, kw_only=True)
+class Additive(_Checked):
+    """For label sets whose reward adds up over labels: learn which are right, and take those."""
 
-    return Yardstick(folds)(log_probs())
+    l2: float | None = None
+
+    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+        require(
+            folds[0].training.has_label_sets,
+            "The method 'additive' is for actions that are sets of labels. Use linear or auto.",
+        )
+        return [_greedy("additive", tune_additive(folds, self.l2), folds)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BanditNet(_Checked):
+    """A neural policy, by the translated IPS loss (Joachims, Swaminathan and de Rijke, 2018).
+
+    Args:
+        network: A ``torch.nn.Module`` from ``[rows, features]`` to ``[rows, actions]`` logits, or
+            a function of those two sizes that builds one. By default, an MLP.
+        translation: Subtracted from the costs, once they are scaled to lie from 0 to 1.
+        epochs: Passes over the rows; by default, as many as help on validation rows.
+        learning_rate: AdamW's.
+        width: Of the default MLP's hidden layers, of which there are ``depth``.
+        clip: The cap on importance weights; by default, the root of the number of rows.
+        device: ``"cpu"``, ``"cuda"``, or ``"auto"`` for CUDA where there is one.
+    """
+
+    network: Any = None
+    translation: float | None = None
+    epochs: int | None = None
+    learning_rate: float = 1e-3
+    width: int = 128
+    depth: int = 2
+    clip: float | None = None
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        require_torch("BanditNet")
+        require(
+            self.network is None or callable(self.network),
+            "network must be a torch.nn.Module, or a function that builds one. Pass it in Python.",
+        )
+        super().__post_init__()
+
+    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+        from elsewise.learning.neural.banditnet import Trainer
+
+        settings: dict[str, Any] = {
+            name: int(value) if name in _MOST and value else value
+            for name, value in vars(self).items()
+        }
+        return [Trainer(**settings).tune(folds[0], seed)]
 
 
 @dataclass(frozen=True)
 class Auto:
-    """Tune every linear learner, for the yardstick to choose among."""
+    """Tune the main linear learners, for validation rows to choose among."""
 
     def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
-        candidates, tuner = Linear().tune(folds, seed), crm.Tuner(folds)
+        linear, tuner = tune_regression(folds), crm.Tuner(folds, seed)
+        candidates = [_greedy("linear", linear, folds)]
         for learner in track([POEM(), NormPOEM(), IPSLearner()], "Learning"):
             candidates.append(tuner.tune(learner.search(folds)))
-        return candidates
+        if not folds[0].training.has_label_sets:
+            return candidates
+        additive = tune_additive(folds)
+        candidates.append(_greedy("additive", additive, folds))
+        return rescored(candidates, [linear.models, additive.models], folds)
 
 
 METHODS: dict[str, Callable[..., Learner]] = {
@@ -144,7 +276,11 @@ METHODS: dict[str, Callable[..., Learner]] = {
     "ips": IPSLearner,
     "poem": POEM,
     "norm-poem": NormPOEM,
+    "log-smoothing": LogSmoothing,
+    "kl-robust": KLRobust,
+    "banditnet": BanditNet,
     "linear": Linear,
+    "additive": Additive,
 }
 
 

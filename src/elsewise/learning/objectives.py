@@ -1,12 +1,14 @@
 """Counterfactual objectives: pessimistic estimates of a policy's reward, to be maximised.
 
 Each is a function of the means of per-row terms, so that it can be summed over shards. ``terms``
-and ``value`` use operators alone, and so serve NumPy arrays and PyTorch tensors alike. ``slope``
-is ``n`` times the derivative of the value by each row's log-weight.
+and ``value`` serve NumPy arrays and PyTorch tensors alike. ``slope`` is ``n`` times the derivative
+of the value by each row's log-weight.
 """
 
 from dataclasses import dataclass
 from typing import Any, Protocol
+
+import numpy as np
 
 from elsewise.core.types import Array
 
@@ -19,6 +21,12 @@ class Objective(Protocol):
     def value(self, mean: Any, n: int) -> Any: ...
 
     def slope(self, mean: Array, n: int, weight: Array, reward: Array) -> Array: ...
+
+
+def _apply(function: str, values: Any) -> Any:
+    """Tensors have as methods what NumPy has as functions."""
+    method = getattr(values, function, None)
+    return method() if method else getattr(np, function)(values)
 
 
 def _root(variance: Any) -> Any:
@@ -36,15 +44,16 @@ class PenalisedIPS:
         gain = weight * reward
         return gain, gain * gain
 
-    def _standard_error(self, mean: Any, n: int) -> Any:
+    @staticmethod
+    def standard_error(mean: Any, n: int) -> Any:
         return _root((mean[1] - mean[0] ** 2) / max(n - 1, 1))
 
     def value(self, mean: Any, n: int) -> Any:
-        return mean[0] - self.variance_penalty * self._standard_error(mean, n)
+        return mean[0] - self.variance_penalty * self.standard_error(mean, n)
 
     def slope(self, mean: Array, n: int, weight: Array, reward: Array) -> Array:
         gain = weight * reward
-        pull = self.variance_penalty / (max(n - 1, 1) * self._standard_error(mean, n))
+        pull = self.variance_penalty / (max(n - 1, 1) * self.standard_error(mean, n))
         return gain * (1 - pull * (gain - mean[0]))
 
 
@@ -82,3 +91,64 @@ class PenalisedSNIPS:
         spread_slope = excess * (excess * total - drift) / (n * spread)
         collapse = 2 * self.mean_weight_penalty * (total - 1) * weight
         return excess - self.variance_penalty * (spread_slope - share * spread / total) - collapse
+
+
+@dataclass(frozen=True, eq=False)
+class MajorisedIPS:
+    """``PenalisedIPS`` with its standard error replaced by a quadratic that lies above it and
+    touches it where the terms' means were ``at`` (Swaminathan and Joachims, 2015).
+
+    That is a plain mean over rows, so a mini-batch gives its gradient without bias.
+    """
+
+    exact: PenalisedIPS
+    at: Array
+    n_rows: int
+
+    def terms(self, weight: Any, reward: Any) -> tuple[Any, ...]:
+        return self.exact.terms(weight, reward)
+
+    def value(self, mean: Any, n: int) -> Any:
+        error, centre = self.exact.standard_error(self.at, self.n_rows), self.at[0]
+        square = (mean[1] - 2 * centre * mean[0] + centre**2) / max(self.n_rows - 1, 1)
+        return mean[0] - self.exact.variance_penalty * (square / error + error) / 2
+
+    def slope(self, mean: Array, n: int, weight: Array, reward: Array) -> Array:
+        return self.exact.slope(self.at, self.n_rows, weight, reward)
+
+
+@dataclass(frozen=True)
+class SmoothedIPS:
+    """``mean(log(1 + smoothing u)) / smoothing``, for ``u = w r >= 0`` (Sakhi et al., 2024)."""
+
+    smoothing: float
+
+    def terms(self, weight: Any, reward: Any) -> tuple[Any, ...]:
+        return (_apply("log1p", self.smoothing * weight * reward) / self.smoothing,)
+
+    def value(self, mean: Any, n: int) -> Any:
+        return mean[0]
+
+    def slope(self, mean: Array, n: int, weight: Array, reward: Array) -> Array:
+        gain = weight * reward
+        return gain / (1 + self.smoothing * gain)
+
+
+@dataclass(frozen=True)
+class RobustIPS:
+    """``-temperature * log(mean(exp(-u / temperature)))``, for ``u = w r >= 0``.
+
+    It is the worst mean of ``u`` over reweightings of the rows, each charged ``temperature`` times
+    its KL divergence (Faury et al., 2020). The worst one is proportional to the terms.
+    """
+
+    temperature: float
+
+    def terms(self, weight: Any, reward: Any) -> tuple[Any, ...]:
+        return (_apply("exp", -weight * reward / self.temperature),)
+
+    def value(self, mean: Any, n: int) -> Any:
+        return -self.temperature * _apply("log", mean[0] + _TINY)
+
+    def slope(self, mean: Array, n: int, weight: Array, reward: Array) -> Array:
+        return weight * reward * self.terms(weight, reward)[0] / (mean[0] + _TINY)

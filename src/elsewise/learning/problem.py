@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from elsewise.core.types import Array
 from elsewise.engines.local import n_cores
 from elsewise.learning import kernels
-from elsewise.learning.dataset import Dataset
+from elsewise.learning.dataset import Dataset, Records
 from elsewise.learning.losses import Loss, Slope
 from elsewise.policies.design import Design
 
@@ -63,7 +63,7 @@ def _first_twins(design: Design) -> Array:
 class _Shard:
     def __init__(self, problem: "Problem", data: Dataset, order: Array, twin: Array) -> None:
         self.head, self.order = problem.head, order
-        self.records = data.records.take(order)
+        self.records = problem.records.take(order)
         contexts, first, context = np.unique(twin, return_index=True, return_inverse=True)
         is_run = contexts[-1] - contexts[0] + 1 == len(contexts)
         design = data.design.take(slice(contexts[0], contexts[-1] + 1) if is_run else contexts)
@@ -112,8 +112,10 @@ class Problem:
     The heads that predict a reward have one more column, which every action shares.
     """
 
-    def __init__(self, data: Dataset, head: int, n_threads: int | None = None) -> None:
-        self.head, self.n = head, len(data)
+    def __init__(
+        self, data: Dataset, head: int, n_threads: int | None = None, records: Records | None = None
+    ) -> None:
+        self.head, self.n, self.records = head, len(data), records or data.records
         has_shared_column = head in (kernels.PICK, kernels.SIGNED_SUM)
         self.shape = (data.design.n_features, len(data.space) + has_shared_column)
         twin = np.arange(self.n) if head == kernels.PICK else _first_twins(data.design)
@@ -139,8 +141,11 @@ class Problem:
         self._on_lanes(fill)
         return output
 
+    def means(self, theta: Array, loss: Loss) -> Array:
+        return self._sums(self._narrowed(theta), loss)[0]
+
     def value(self, theta: Array, loss: Loss) -> float:
-        return loss.value(self._sums(self._narrowed(theta), loss)[0], self.n)
+        return loss.value(self.means(theta, loss), self.n)
 
     def value_and_gradient(self, theta: Array, loss: Loss) -> tuple[float, Array]:
         narrow = self._narrowed(theta)

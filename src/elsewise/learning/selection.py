@@ -1,12 +1,15 @@
 """One yardstick for every candidate policy, and the searches that use it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 import numpy as np
 
+from elsewise.core.batch import rows_per_batch
+from elsewise.core.contracts import Distribution
 from elsewise.core.progress import track
+from elsewise.core.results import Notice
 from elsewise.core.types import Array
 from elsewise.learning.dataset import Dataset, Fold
 from elsewise.policies.scorers import Scorer
@@ -28,6 +31,8 @@ class Candidate:
     score: float
     refit: Callable[[Dataset], Scorer]
     is_greedy: bool
+    scorers: Sequence[Scorer] = ()  # as fitted on each fold
+    notices: Sequence[Notice] = ()
 
 
 class Learner(Protocol):
@@ -62,6 +67,25 @@ class Yardstick:
         excess = share * (self._reward - value)
         spread = float(excess @ excess), float(share @ share)
         return value - margins(value, *spread, (low, high), _ONE_STANDARD_ERROR)[0]
+
+
+def choices(scorer: Scorer, data: Dataset, greedy: bool) -> Iterator[tuple[slice, Distribution]]:
+    """A scorer's choices, for a few rows at a time."""
+    size = rows_per_batch(len(data.space))
+    rule = data.space.greedy if greedy else data.space.distribution
+    for at in range(0, len(data), size):
+        rows = slice(at, at + size)
+        yield rows, rule(scorer.scores(data.design.take(rows)))
+
+
+def log_probs(scorer: Scorer, data: Dataset, greedy: bool = False) -> Array:
+    parts = choices(scorer, data, greedy)
+    return np.concatenate([choice.log_prob(data.action[rows]) for rows, choice in parts])
+
+
+def greedy_score(scorers: Sequence[Scorer], folds: Sequence[Fold]) -> float:
+    pairs = zip(scorers, folds, strict=True)
+    return Yardstick(folds)(log_probs(s, fold.validation, greedy=True) for s, fold in pairs)
 
 
 def climb(trials: Iterable[T], score: Callable[[T], float], noise: float = 0.0) -> T:

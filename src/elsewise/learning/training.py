@@ -33,10 +33,10 @@ class Trained:
     n_rows: int
 
 
-def check_size(encoder: Encoder, n_actions: int) -> None:
+def check_size(n_features: int, n_actions: int) -> None:
     require(
-        encoder.n_features * n_actions <= MAX_PARAMETERS,
-        f"{encoder.n_features:,} features times {n_actions:,} actions is past the limit of "
+        n_features * n_actions <= MAX_PARAMETERS,
+        f"{n_features:,} features times {n_actions:,} actions is past the limit of "
         f"{MAX_PARAMETERS:,} parameters. Take columns with many categories out of --context.",
     )
 
@@ -55,7 +55,7 @@ def train(log: BanditLog, learner: Learner, seed: int) -> Trained:
         len(space) > 0, f"Every label set in {log.name} is empty, so there is nothing to learn."
     )
     encoder = Encoder.fit(first.sample.rows, log.context, log.categorical)
-    check_size(encoder, len(space))
+    check_size(encoder.n_features, len(space))
     del first
     parts = in_parallel(
         partial(Dataset.of, encoder=encoder, space=space), batches(log, log.context)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from elsewise.core.types import Array, PathLike
 from elsewise.policies.encoder import Encoder
 from elsewise.policies.features import FEATURES
 from elsewise.policies.model import PolicyModel
+from elsewise.policies.network import NetworkScorer
 from elsewise.policies.scorers import SCORERS
 
 FORMAT = "elsewise-policy"
@@ -53,7 +54,15 @@ def write_policy(model: PolicyModel, path: PathLike) -> None:
         stream.write(save(arrays, metadata))
 
 
-def read_policy(path: PathLike) -> PolicyModel:
+def read_policy(path: PathLike, network: Any = None) -> PolicyModel:
+    model = _read(path)
+    if isinstance(model.scorer, NetworkScorer):
+        return replace(model, scorer=model.scorer.bound_to(network, str(path)))
+    require(network is None, f"{path} holds its whole model. Load it without a network.")
+    return model
+
+
+def _read(path: PathLike) -> PolicyModel:
     require(Path(path).is_file(), f"There is no policy file at {path}. Check the path.")
     try:
         with safe_open(path, framework="numpy") as file:

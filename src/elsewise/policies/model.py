@@ -24,10 +24,7 @@ class PolicyModel:
 
     def __post_init__(self) -> None:
         if not all(np.isfinite(array).all() for array in self.scorer.arrays().values()):
-            raise DivergenceError(
-                "The learner diverged: the policy's parameters are not finite, so there is no "
-                "policy. Try a larger l2 penalty or a smaller clip."
-            )
+            raise DivergenceError.of("the policy's parameters are")
 
     def choose(self, batch: Batch, greedy: bool = False) -> tuple[Distribution, dict[str, int]]:
         """Return the choice for each row, and the encoder's counts of unseen values."""

@@ -80,9 +80,13 @@ class Policy:
         write_policy(self._model, path)
 
 
-def load(path: PathLike) -> Policy:
-    """Read a policy file. Loading never runs code from the file."""
-    return Policy(read_policy(path), Path(path).name)
+def load(path: PathLike, *, network: Any = None) -> Policy:
+    """Read a policy file. Loading never runs code from the file.
+
+    So the file of a policy learned with your own PyTorch ``network`` holds only its parameters.
+    Pass a module of the same design, and a copy of it gets them.
+    """
+    return Policy(read_policy(path, network), Path(path).name)
 
 
 def model_of(policy: Policy) -> PolicyModel:

@@ -1,0 +1,65 @@
+"""POEM's stochastic solver: AdaGrad on a bound of the objective that is renewed every epoch."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from elsewise.core.errors import DivergenceError
+from elsewise.core.types import Array
+from elsewise.learning.dataset import Dataset
+from elsewise.learning.losses import Counterfactual
+from elsewise.learning.objectives import MajorisedIPS, PenalisedIPS
+from elsewise.learning.problem import Problem
+from elsewise.policies.design import Design
+
+_BATCH, _MIN_STEPS, _MIN_EPOCHS = 100, 1000, 2
+
+
+class _MiniBatch:
+    """A few rows and only the features that they use, so that a sparse step stays cheap."""
+
+    def __init__(self, data: Dataset, head: int, rows: Array) -> None:
+        part, n_dense = data.take(rows), data.design.dense.shape[1]
+        used = np.unique(part.design.sparse.indices)
+        compact = replace(part, design=Design(part.design.dense, part.design.sparse[:, used]))
+        self.features = np.concatenate([np.arange(n_dense), n_dense + used])
+        self.problem = Problem(compact, head, n_threads=1, records=data.records.take(rows))
+
+
+class AdaGrad:
+    """``whole`` is the problem on all of ``data``. The batches serve any number of fits."""
+
+    def __init__(self, data: Dataset, whole: Problem, seed: int) -> None:
+        self._whole, self._seed = whole, seed
+        order = np.random.default_rng(seed).permutation(len(data))
+        pieces = np.array_split(order, -(-len(data) // _BATCH))
+        self._batches = [_MiniBatch(data, whole.head, rows) for rows in pieces]
+        # The paper's step of 1 suits rows of unit length. On longer ones its first move saturates
+        # every sigmoid, and no gradient is left to undo that.
+        self._step = max(float(data.feature_energy[1:].sum()), 1.0) ** -0.5
+        uses = np.bincount(np.concatenate([batch.features for batch in self._batches]))
+        # A feature meets the L2 penalty only in the batches that use it, so there it counts more.
+        self._rarity = len(pieces) / np.maximum(uses, 1)[:, None]
+
+    def minimise(self, loss: Counterfactual, l2: float, anchor: Array, start: Array) -> Array:
+        """Return the best of the points at which an epoch ended."""
+        assert isinstance(loss.objective, PenalisedIPS)
+        whole, rng = self._whole, np.random.default_rng(self._seed)
+        theta, squares = start.copy(), np.ones(start.shape)
+        best, lowest, mean = start, np.inf, whole.means(theta, loss)
+        for _ in range(max(_MIN_EPOCHS, -(-_MIN_STEPS // len(self._batches)))):
+            bound = replace(loss, objective=MajorisedIPS(loss.objective, mean, whole.n))
+            for index in rng.permutation(len(self._batches)):
+                used, problem = self._batches[index].features, self._batches[index].problem
+                gradient = problem.value_and_gradient(theta[used], bound)[1]
+                if l2:
+                    gradient += l2 * self._rarity[used] * (theta[used] - anchor[used])
+                squares[used] += gradient * gradient
+                theta[used] -= self._step * gradient / np.sqrt(squares[used])
+            mean = whole.means(theta, loss)
+            value = loss.value(mean, whole.n) + l2 * np.sum((theta - anchor) ** 2) / 2
+            if not np.isfinite(value):
+                raise DivergenceError.of("its objective is")
+            if value < lowest:
+                best, lowest = theta.copy(), value
+        return best

@@ -1,0 +1,78 @@
+"""Choosing among policies over label sets, where weights alone say too little.
+
+A sure policy over many labels matches almost no logged set, so its SNIPS is noise. Instead each
+candidate is valued by the reward model that predicts the validation rows best. The weights then
+correct that value, by as much as they show the model to be wrong about this candidate.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from elsewise.core.batch import rows_per_batch
+from elsewise.core.types import Array
+from elsewise.learning.dataset import Dataset, Fold
+from elsewise.learning.selection import Candidate, choices
+from elsewise.policies.design import Design
+
+_STANDARD_ERRORS = 2.0
+
+
+class Model(Protocol):
+    def predictions(self, design: Design, positions: Array) -> Array: ...
+
+
+def _table(model: Model, data: Dataset, rows: slice) -> Array:
+    return model.predictions(data.design.take(rows), np.arange(len(data.space)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Referee:
+    folds: Sequence[Fold]
+    models: Sequence[Model]  # one per fold
+    residual: Array
+    event_weight: Array
+
+    @property
+    def squared_error(self) -> float:
+        return float(np.average(self.residual**2, weights=self.event_weight))
+
+    def value(self, candidate: Candidate) -> float:
+        predicted, log_weights = [], []
+        for fold, model, scorer in zip(self.folds, self.models, candidate.scorers, strict=True):
+            data = fold.validation
+            for rows, choice in choices(scorer, data, candidate.is_greedy):
+                predicted.append(choice.expect(_table(model, data, rows)))
+                log_weights.append(choice.log_prob(data.action[rows]) - data.log_propensity[rows])
+        value = float(np.average(np.concatenate(predicted), weights=self.event_weight))
+        return value + self._correction(np.concatenate(log_weights))
+
+    def _correction(self, log_weight: Array) -> float:
+        if not np.isfinite(log_weight.max()):
+            return 0.0
+        share = np.exp(log_weight - log_weight.max()) * self.event_weight
+        share /= share.sum()
+        shift = float(share @ self.residual)
+        noise = _STANDARD_ERRORS * np.sqrt(self.squared_error * (share @ share))
+        return shift if abs(shift) > noise else 0.0
+
+
+def _referee(models: Sequence[Model], folds: Sequence[Fold]) -> _Referee:
+    residuals = []
+    for model, fold in zip(models, folds, strict=True):
+        data, size = fold.validation, rows_per_batch(len(fold.validation.space))
+        for rows in (slice(at, at + size) for at in range(0, len(data), size)):
+            predicted = data.space.predicted(_table(model, data, rows), data.action[rows])
+            residuals.append(data.reward[rows] - predicted)
+    event_weight = np.concatenate([fold.validation.event_weight for fold in folds])
+    return _Referee(folds, models, np.concatenate(residuals), event_weight)
+
+
+def rescored(
+    candidates: Sequence[Candidate], rivals: Sequence[Sequence[Model]], folds: Sequence[Fold]
+) -> list[Candidate]:
+    """``rivals`` holds each kind of reward model, as fitted on each fold."""
+    referee = min((_referee(models, folds) for models in rivals), key=lambda r: r.squared_error)
+    return [replace(candidate, score=referee.value(candidate)) for candidate in candidates]

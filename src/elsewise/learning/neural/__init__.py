@@ -1,0 +1,1 @@
+"""What needs PyTorch. Nothing imports it until a network is asked for."""

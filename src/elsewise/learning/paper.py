@@ -1,0 +1,83 @@
+"""Tuning by the rules of Swaminathan and Joachims (2015). ``docs/reproductions.md`` lists them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from elsewise.core.progress import track
+from elsewise.core.types import Array
+from elsewise.estimators.formulas import SNIPS
+from elsewise.learning.adagrad import AdaGrad
+from elsewise.learning.dataset import Dataset, Fold
+from elsewise.learning.lbfgs import Stopping, minimise, penalised
+from elsewise.learning.losses import Counterfactual
+from elsewise.learning.objectives import Objective
+from elsewise.learning.problem import Problem, policy_head
+from elsewise.learning.selection import Candidate
+from elsewise.policies.scorers import LinearScorer
+
+GRID = [10.0**power for power in range(-6, 1)]
+_STOPPING = Stopping(tolerance=1e-6, max_iterations=1000, memory=50, floor=1.0)
+
+
+def cap(log_propensity: Array) -> float:
+    """The 90th percentile of the propensities over their 10th, or e if that is more."""
+    low, high = np.percentile(log_propensity, [10, 90])
+    return math.exp(min(max(high - low, 1.0), 700.0))
+
+
+def critical_penalty(objective: Callable[[float], Objective], weight: Array, gain: Array) -> float:
+    """The penalty at which the logging policy's own objective is zero."""
+    mean = np.mean(objective(0.0).terms(weight, gain), axis=1)
+    plain, lowered = (objective(penalty).value(mean, len(gain)) for penalty in (0.0, 1.0))
+    return abs(float(plain / (plain - lowered))) if plain > lowered else 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperSearch:
+    """A setting left as ``None`` follows the paper."""
+
+    method: str
+    objective: Callable[[float], Objective]
+    penalty: float | None = None
+    clip: float | None = None
+    l2: float | None = None
+    baseline: float | None = None
+    solver: str = "lbfgs"
+
+    def tune(self, fold: Fold, seed: int) -> Candidate:
+        data, records = fold.training, fold.training.records
+        clip = self.clip or cap(data.log_propensity)
+        baseline = float(data.reward.min()) if self.baseline is None else self.baseline
+        critical = critical_penalty(self.objective, records.event_weight, data.reward - baseline)
+        penalties = [critical * c for c in GRID] if self.penalty is None else [self.penalty]
+        solve, judge = self._solver(data, seed), Problem(fold.validation, policy_head(data))
+        trials = []
+        for penalty in track(penalties, "Tuning"):
+            theta = solve(Counterfactual(self.objective(penalty), clip, baseline))
+            trials.append((_snips(judge.outputs(theta), fold.validation), penalty, theta))
+        score, penalty, theta = max(trials, key=lambda trial: trial[0])
+        scorer = LinearScorer(theta.astype(np.float32))
+        settings = {"clip": clip, "baseline": baseline, "variance_penalty": penalty}
+        return Candidate(self.method, settings, score, lambda _: scorer, is_greedy=False)
+
+    def _solver(self, data: Dataset, seed: int) -> Callable[[Counterfactual], Array]:
+        problem, l2 = Problem(data, policy_head(data)), self.l2 or 0.0
+        zeros = np.zeros(problem.shape)
+        if self.solver == "adagrad":
+            return partial(AdaGrad(data, problem, seed).minimise, l2=l2, anchor=zeros, start=zeros)
+
+        def solve(loss: Counterfactual) -> Array:
+            function = partial(problem.value_and_gradient, loss=loss)
+            return minimise(penalised(function, l2) if l2 else function, zeros, _STOPPING)
+
+        return solve
+
+
+def _snips(log_prob: Array, data: Dataset) -> float:
+    log_weight = log_prob - data.log_propensity
+    weight = np.exp(log_weight - log_weight.max()) * data.event_weight
+    return float(SNIPS().value(np.array([weight @ data.reward, weight.sum()])))
