@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors import safe_open
 from safetensors.numpy import save_file
@@ -44,9 +45,9 @@ def test_a_saved_policy_is_the_same_policy(ads, ads_policy, tmp_path):
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.policy")), ids=lambda path: path.name)
 def test_files_of_every_released_version_open_whole(path):
     expected = json.loads(path.with_suffix(".json").read_text())
-    policy = ew.load(path)
+    policy = ew.load(path, network=torch.nn.Linear(8, 6) if "torch" in path.name else None)
     assert policy.actions == expected["actions"]
-    assert_allclose(policy.probabilities(expected["rows"]), expected["probabilities"], atol=1e-9)
+    assert_allclose(policy.probabilities(expected["rows"]), expected["probabilities"], atol=1e-6)
 
 
 def test_a_decision_comes_with_its_own_probability(ads_policy):

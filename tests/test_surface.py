@@ -9,6 +9,7 @@ from pathlib import Path
 import typer
 
 import elsewise as ew
+from elsewise import torch as losses
 from elsewise.cli.main import app
 from elsewise.core import results
 
@@ -32,6 +33,8 @@ def python_surface():
         is_error = isinstance(thing, type) and issubclass(thing, Exception)
         if callable(thing) and not is_error and name not in MADE_BY_THE_LIBRARY:
             yield from parameters(name, thing)
+    for name in losses.__all__:
+        yield from parameters(f"torch.{name}", getattr(losses, name))
     for record in (ew.Fit, ew.Evaluation, *RESULTS):
         yield from (f"{record.__name__}.{field.name}" for field in dataclasses.fields(record))
     for name, member in vars(ew.Policy).items():

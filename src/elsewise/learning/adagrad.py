@@ -1,5 +1,6 @@
 """POEM's stochastic solver: AdaGrad on a bound of the objective that is renewed every epoch."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from elsewise.learning.dataset import Dataset
 from elsewise.learning.losses import Counterfactual
 from elsewise.learning.objectives import MajorisedIPS, PenalisedIPS
 from elsewise.learning.problem import Problem
+from elsewise.learning.selection import descending
 from elsewise.policies.design import Design
 
 _BATCH, _MIN_STEPS, _MIN_EPOCHS = 100, 1000, 2
@@ -34,19 +36,25 @@ class AdaGrad:
         order = np.random.default_rng(seed).permutation(len(data))
         pieces = np.array_split(order, -(-len(data) // _BATCH))
         self._batches = [_MiniBatch(data, whole.head, rows) for rows in pieces]
-        # The paper's step of 1 suits rows of unit length. On longer ones its first move saturates
-        # every sigmoid, and no gradient is left to undo that.
-        self._step = max(float(data.feature_energy[1:].sum()), 1.0) ** -0.5
+        # The paper's step of 1 suits rows of unit length. On longer ones its first move can saturate
+        # every sigmoid, and no gradient is left to undo that. So shorter steps are tried too.
+        length = max(float(data.feature_energy[1:].sum()) ** 0.5, 1.0)
+        self._steps = descending(1.0, 0.5 / length, 3)
         uses = np.bincount(np.concatenate([batch.features for batch in self._batches]))
         # A feature meets the L2 penalty only in the batches that use it, so there it counts more.
         self._rarity = len(pieces) / np.maximum(uses, 1)[:, None]
 
     def minimise(self, loss: Counterfactual, l2: float, anchor: Array, start: Array) -> Array:
-        """Return the best of the points at which an epoch ended."""
+        """Of the points at which an epoch ended, return the one with the best objective."""
+        ends = (end for step in self._steps for end in self._epochs(loss, l2, anchor, start, step))
+        return min(ends, key=lambda end: end[0])[1]
+
+    def _epochs(
+        self, loss: Counterfactual, l2: float, anchor: Array, start: Array, step: float
+    ) -> Iterator[tuple[float, Array]]:
         assert isinstance(loss.objective, PenalisedIPS)
         whole, rng = self._whole, np.random.default_rng(self._seed)
-        theta, squares = start.copy(), np.ones(start.shape)
-        best, lowest, mean = start, np.inf, whole.means(theta, loss)
+        theta, squares, mean = start.copy(), np.ones(start.shape), whole.means(start, loss)
         for _ in range(max(_MIN_EPOCHS, -(-_MIN_STEPS // len(self._batches)))):
             bound = replace(loss, objective=MajorisedIPS(loss.objective, mean, whole.n))
             for index in rng.permutation(len(self._batches)):
@@ -55,11 +63,9 @@ class AdaGrad:
                 if l2:
                     gradient += l2 * self._rarity[used] * (theta[used] - anchor[used])
                 squares[used] += gradient * gradient
-                theta[used] -= self._step * gradient / np.sqrt(squares[used])
+                theta[used] -= step * gradient / np.sqrt(squares[used])
             mean = whole.means(theta, loss)
-            value = loss.value(mean, whole.n) + l2 * np.sum((theta - anchor) ** 2) / 2
+            value = loss.value(mean, whole.n) + l2 * float(np.sum((theta - anchor) ** 2)) / 2
             if not np.isfinite(value):
                 raise DivergenceError.of("its objective is")
-            if value < lowest:
-                best, lowest = theta.copy(), value
-        return best
+            yield value, theta.copy()

@@ -17,7 +17,8 @@ from elsewise.learning.dataset import Dataset, Fold
 from elsewise.learning.selection import Candidate, choices
 from elsewise.policies.design import Design
 
-_STANDARD_ERRORS = 2.0
+# Wide, because the candidates were tuned on these very rows, which flatters them by about two.
+_STANDARD_ERRORS = 3.0
 
 
 class Model(Protocol):
@@ -56,7 +57,7 @@ class _Referee:
         share /= share.sum()
         shift = float(share @ self.residual)
         noise = _STANDARD_ERRORS * np.sqrt(self.squared_error * (share @ share))
-        return shift if abs(shift) > noise else 0.0
+        return shift - float(np.clip(shift, -noise, noise))
 
 
 def _referee(models: Sequence[Model], folds: Sequence[Fold]) -> _Referee:

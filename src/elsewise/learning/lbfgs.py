@@ -17,6 +17,7 @@ from elsewise.learning.kernels import compiled
 Function = Callable[[Array], tuple[float, Array]]
 
 _DECREASE, _CURVATURE, _MAX_TRIALS = 1e-4, 0.9, 25
+_LARGEST = 1e15  # a flat objective can lead anywhere, and its products must fit in float32
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,8 @@ def _line_search(
         if not -size * slope > 1e-9 * abs(value):
             break
         trial = point + size * direction
+        if not np.abs(trial).max() < _LARGEST:
+            break
         trial_value, gradient = function(trial)
         trial_slope = gradient @ direction
         if not (trial_value <= value + _DECREASE * size * slope and np.isfinite(trial_slope)):

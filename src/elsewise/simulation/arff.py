@@ -15,6 +15,7 @@ from elsewise.logs.files import open_text
 from elsewise.simulation.labelled import Labelled
 
 _NAME = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^\s{]+)"""
+_ENTRY = re.compile(r"""\b(\d+)\s+('[^']*'|"[^"]*"|[^,}\s]+)""")
 _ATTRIBUTE = re.compile(rf"@attribute\s+{_NAME}\s*(.*)", re.IGNORECASE)
 
 
@@ -47,9 +48,10 @@ def _attribute(line: str, place: str) -> _Attribute:
 def _entries(line: str, attributes: list[_Attribute], place: str) -> list[tuple[int, float]]:
     """A row's numbers by position. A nominal value is the position of its level."""
     if line.startswith("{"):
-        pairs = re.findall(r"""(\d+)\s+('[^']*'|"[^"]*"|[^,}]+)""", line)
+        pairs = _ENTRY.findall(line)
         cells = [(int(index), text.strip().strip("'\"")) for index, text in pairs]
-        fits = line.endswith("}") and all(index < len(attributes) for index, _ in cells)
+        is_whole = line.endswith("}") and not _ENTRY.sub("", line).strip("{}, \t")
+        fits = is_whole and all(index < len(attributes) for index, _ in cells)
     else:
         cells = list(enumerate(_cells(line)))
         fits = len(cells) == len(attributes)
