@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import elsewise as ew
 from elsewise import torch as losses
 from elsewise.learning.objectives import (
+    LogSmoothedIPS,
     MajorisedIPS,
     PenalisedIPS,
     PenalisedSNIPS,
     RobustIPS,
-    SmoothedIPS,
 )
 from elsewise.learning.paper import cap, critical_penalty
 
@@ -44,7 +44,7 @@ def majoriser(penalty, weight):
         PenalisedIPS(2.0),
         PenalisedSNIPS(2.0),
         PenalisedSNIPS(2.0, 3.0),
-        SmoothedIPS(0.3),
+        LogSmoothedIPS(0.3),
         RobustIPS(1.5),
         majoriser(2.0, WEIGHT[::-1]),
     ],

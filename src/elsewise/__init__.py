@@ -11,10 +11,12 @@ if TYPE_CHECKING:
     from elsewise.api.evaluating import evaluate
     from elsewise.api.learning import Fit, learn
     from elsewise.api.predicting import predict
+    from elsewise.api.shifting import density_ratio, weighted_cross_validation, weighted_fit
+    from elsewise.api.varying import what_if
     from elsewise.core.errors import DivergenceError, ElsewiseError, InputError
     from elsewise.core.results import Evaluation
-    from elsewise.estimators.formulas import DM, DR, IPS, SNDR, SNIPS
-    from elsewise.estimators.weights import Clip
+    from elsewise.estimators.formulas import DM, DR, IPS, SNDR, SNIPS, BaselineIPS, SmoothedIPS
+    from elsewise.estimators.weights import Clip, Shrink, Switch
     from elsewise.evaluation.check import check
     from elsewise.learning.methods import (
         POEM,
@@ -43,6 +45,7 @@ __all__ = [
     "Additive",
     "BanditLog",
     "BanditNet",
+    "BaselineIPS",
     "Clip",
     "Decision",
     "DivergenceError",
@@ -56,8 +59,12 @@ __all__ = [
     "LogSmoothing",
     "NormPOEM",
     "Policy",
+    "Shrink",
+    "SmoothedIPS",
+    "Switch",
     "check",
     "demo",
+    "density_ratio",
     "evaluate",
     "learn",
     "load",
@@ -65,6 +72,9 @@ __all__ = [
     "read",
     "simulate",
     "simulate_supervised",
+    "weighted_cross_validation",
+    "weighted_fit",
+    "what_if",
 ]
 
 _HOMES = {
@@ -72,10 +82,12 @@ _HOMES = {
     "api.evaluating": ["evaluate"],
     "api.learning": ["Fit", "learn"],
     "api.predicting": ["predict"],
+    "api.shifting": ["density_ratio", "weighted_cross_validation", "weighted_fit"],
+    "api.varying": ["what_if"],
     "core.errors": ["DivergenceError", "ElsewiseError", "InputError"],
     "core.results": ["Evaluation"],
-    "estimators.formulas": ["DM", "DR", "IPS", "SNDR", "SNIPS"],
-    "estimators.weights": ["Clip"],
+    "estimators.formulas": ["DM", "DR", "IPS", "SNDR", "SNIPS", "BaselineIPS", "SmoothedIPS"],
+    "estimators.weights": ["Clip", "Shrink", "Switch"],
     "evaluation.check": ["check"],
     "learning.methods": [
         "POEM",

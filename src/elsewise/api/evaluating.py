@@ -1,11 +1,15 @@
 """``evaluate``."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
 from elsewise.core.errors import require
+from elsewise.core.files import check_distinct, check_writable
 from elsewise.core.results import Evaluation
-from elsewise.evaluation.run import EstimatorSpec, Evaluator, Options, name_estimators
+from elsewise.core.types import PathLike
+from elsewise.evaluation.options import EstimatorSpec, Options
+from elsewise.evaluation.run import Evaluator
 from elsewise.logs.bandit import BanditLog
 
 
@@ -16,13 +20,41 @@ def require_log(log: object) -> None:
     )
 
 
+def check_report(report: PathLike | None, log: BanditLog, *others: Any) -> None:
+    if report is not None:
+        check_writable(report)
+        files = [part.source.name for part in log.partitions()]
+        check_distinct(report, *files, *(x for x in others if isinstance(x, str | os.PathLike)))
+
+
+def judged(
+    log: BanditLog,
+    targets: Sequence[Any],
+    options: Options,
+    report: PathLike | None,
+    note: str = "",
+) -> Evaluation:
+    evaluator = Evaluator(log, targets, options)
+    evaluation = evaluator.run()
+    if report is not None:
+        from elsewise.report.page import write_report
+
+        write_report(evaluation, evaluator.profiles, note, report)
+    return evaluation
+
+
 def evaluate(
     log: BanditLog,
     targets: Any,
     *,
     estimators: EstimatorSpec | Sequence[EstimatorSpec] = "auto",
     predictions: str | None = None,
+    interval: str = "auto",
     confidence: float = 0.95,
+    by: str | None = None,
+    population: Any = None,
+    density_ratio: str = "classifier",
+    report: PathLike | None = None,
     seed: int = 0,
 ) -> Evaluation:
     """Estimate what other policies would have earned, and whether they beat the logging policy.
@@ -30,20 +62,33 @@ def evaluate(
     Args:
         log: From ``elsewise.read``.
         targets: One or a list of: a policy, a policy file, ``"always:ACTION"``, ``"uniform"``,
-            ``"action:COLUMN"``, ``"probability:COLUMN"`` or ``"probabilities:PREFIX"``.
+            ``"action:COLUMN"``, ``"probability:COLUMN"`` or ``"probabilities:PREFIX"``. For
+            continuous actions, ``"density:COLUMN"``, ``"normal:..."`` or ``"lognormal:..."``.
         estimators: Names such as ``"dr"`` or ``"ips:clip=5"``, or estimator objects. The first
             gives the verdict.
         predictions: The prefix of columns that predict each action's outcome. Without it, the
             estimators that need a model cross-fit one on the log's context.
+        interval: The method, such as ``"bootstrap"`` or, to look again and again, ``"sequence"``.
         confidence: The level of the intervals.
-        seed: Draws the folds for cross-fitting.
+        by: A column, for results per segment.
+        population: The contexts of a new audience, as a file, frame or matrix. Every result is
+            then for that audience.
+        density_ratio: How the log is weighted to it: ``"classifier"`` or ``"ulsif"``.
+        report: Where to write a self-contained HTML report.
+        seed: Draws the folds for cross-fitting, and the bootstrap.
     """
     require_log(log)
-    options = Options(
-        estimators=name_estimators(estimators),
+    options = Options.of(
+        estimators,
+        interval,
         predictions=predictions,
         confidence=confidence,
+        by=by,
+        population=population,
+        density_ratio=density_ratio,
+        wants_profiles=report is not None,
         seed=seed,
     )
     listed = targets if isinstance(targets, list | tuple) else [targets]
-    return Evaluator(log, listed, options).run()
+    check_report(report, log, population, *listed)
+    return judged(log, listed, options, report)

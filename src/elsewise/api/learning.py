@@ -5,14 +5,16 @@ from dataclasses import asdict, dataclass, replace
 from math import isfinite
 from typing import Any
 
-from elsewise.api.evaluating import require_log
+from elsewise.api.evaluating import check_report, judged, require_log
 from elsewise.core.batch import Batch
 from elsewise.core.display import Block, Displayed, Grid
 from elsewise.core.errors import require
 from elsewise.core.results import Evaluation, Notice, Outcome
-from elsewise.core.types import Array
+from elsewise.core.types import Array, PathLike
 from elsewise.engines.local import fold
-from elsewise.evaluation.run import EstimatorSpec, Evaluator, Options, name_estimators
+from elsewise.evaluation.fitted import FittedLog
+from elsewise.evaluation.options import EstimatorSpec, Options
+from elsewise.evaluation.run import check_request
 from elsewise.learning.methods import parse_method
 from elsewise.learning.selection import Learner
 from elsewise.learning.training import train
@@ -85,7 +87,12 @@ def learn(
     explore: float = 0.0,
     estimators: EstimatorSpec | Sequence[EstimatorSpec] = "auto",
     predictions: str | None = None,
+    interval: str = "auto",
     confidence: float = 0.95,
+    by: str | None = None,
+    population: Any = None,
+    density_ratio: str = "classifier",
+    report: PathLike | None = None,
     seed: int = 0,
 ) -> Fit:
     """Learn a policy from a log, and judge it on rows that took no part in learning it.
@@ -95,7 +102,10 @@ def learn(
         method: A name such as ``"poem"`` or ``"poem:variance_penalty=0.5"``, or a learner object.
         holdout: The share of rows, or of units, kept back for the verdict.
         explore: The share of uniform exploration mixed into the policy.
-        estimators: For the verdict, as in ``evaluate``; so are ``predictions`` and ``confidence``.
+        estimators: For the verdict, as in ``evaluate``; so are ``predictions``, ``interval``,
+            ``confidence``, ``by`` and ``report``.
+        population: The contexts of a new audience. The policy is learned and judged for it, with
+            the log weighted by the ``density_ratio`` method.
         seed: Draws the splits.
     """
     require_log(log)
@@ -106,23 +116,37 @@ def learn(
         "Learning needs --context: the columns that were known before each decision. They are "
         "never assumed, because other columns may be outcomes, which would leak.",
     )
+    require(
+        log.roles.density is None,
+        "Policies over continuous actions cannot be learned yet. Compare them with what-if.",
+    )
+    require(holdout > 0 or report is None, "A report needs held-out rows. Raise --holdout.")
     learner = parse_method(method)
-    options = Options(
-        estimators=name_estimators(estimators),
+    options = Options.of(
+        estimators,
+        interval,
+        by=by,
+        population=population,
+        density_ratio=density_ratio,
+        wants_profiles=report is not None,
         predictions=predictions,
         confidence=confidence,
         seed=seed,
     )
+    check_request(log, options)
+    check_report(report, log, population)
 
     def is_held_out(batch: Batch) -> Array:
         return uniform(batch.identity, seed, "holdout") < holdout
 
     fingerprint = _check_split(log, is_held_out, holdout)
-    trained = train(log.where(lambda batch: ~is_held_out(batch)), learner, seed)
+    training = FittedLog.of(log.where(lambda b: ~is_held_out(b)), seed, population, density_ratio)
+    trained = train(training.log, learner, seed)
     best, model = trained.candidates[0], replace(trained.model, explore=explore)
     evaluation = None
     if holdout:
-        evaluation = Evaluator(log.where(is_held_out), [Policy(model)], options).run()
+        note = f"The new one was learned with {best.method}, from {trained.n_rows:,} other rows."
+        evaluation = judged(log.where(is_held_out), [Policy(model)], options, report, note)
     settings = {name: value if isfinite(value) else None for name, value in best.settings.items()}
     about = {
         "method": best.method,
@@ -137,7 +161,7 @@ def learn(
         settings=settings,
         leaderboard=[(candidate.method, candidate.score) for candidate in trained.candidates],
         training_rows=trained.n_rows,
-        warnings=list(best.notices),
+        warnings=[*best.notices, *(() if evaluation else training.notices)],
         outcome=Outcome(log.roles.reward, log.roles.is_cost),
     )
 

@@ -11,7 +11,9 @@ import elsewise as ew
 from elsewise.cli import reproduce, simulate
 from elsewise.cli.options import (
     ColumnFlags,
+    Confidence,
     FileFlags,
+    Interval,
     Json,
     Log,
     Seed,
@@ -20,7 +22,7 @@ from elsewise.cli.options import (
     with_groups,
 )
 from elsewise.cli.output import announce, show
-from elsewise.core.errors import ElsewiseError
+from elsewise.core.errors import ElsewiseError, InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -84,6 +86,40 @@ def evaluate(
 
 @app.command()
 @with_groups
+def what_if(
+    log: Log,
+    target: Annotated[
+        str, Option(metavar="POLICY", help="A family, as in lognormal:sigma=0.3 or normal:sigma=2.")
+    ],
+    values: Annotated[str, Option(metavar="NUMBERS", help="The parameter's values, with commas.")],
+    columns: ColumnFlags,
+    files: FileFlags,
+    parameter: Annotated[str, Option(metavar="NAME", help="mean or sigma.")] = "mean",
+    interval: Interval = "auto",
+    confidence: Confidence = 0.95,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Trace a continuous policy's value, and its gradient, along a parameter."""
+    try:
+        points = [float(value) for value in values.split(",")]
+    except ValueError:
+        raise InputError(f"--values is {values!r}. Write numbers, as in 0.8,0.9,1.1.") from None
+    opened = ew.read(log, **keywords(columns, files))
+    curve = ew.what_if(
+        opened,
+        target,
+        values=points,
+        parameter=parameter,
+        interval=interval,
+        confidence=confidence,
+        seed=seed,
+    )
+    show(curve, json)
+
+
+@app.command()
+@with_groups
 def learn(
     log: Log,
     out: Annotated[str, Option(metavar="FILE", help="Where to save the policy.")],
@@ -107,7 +143,7 @@ def learn(
     from elsewise.core.files import check_distinct, check_writable
 
     check_writable(out)
-    check_distinct(out, log)
+    check_distinct(out, log, *filter(None, [verdict.population, verdict.report]))
     opened = ew.read(log, **keywords(columns, files))
     fit = ew.learn(
         opened, method=method, holdout=holdout, explore=explore, seed=seed, **keywords(verdict)

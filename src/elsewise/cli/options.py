@@ -47,6 +47,22 @@ class ColumnFlags:
         ),
     ] = None
     log_propensity: Annotated[str | None, _column("In place of --propensity: its log.")] = None
+    estimate_propensity: Annotated[
+        bool,
+        Option(
+            "--estimate-propensity",
+            help="Fit the logging policy from --context.",
+            rich_help_panel="Columns",
+        ),
+    ] = False
+    density: Annotated[
+        str | None,
+        _column("For a continuous action: its density, or the like of lognormal:mean=1,sigma=0.3."),
+    ] = None
+    logger: Annotated[str | None, _column("Which of several policies logged the row.")] = None
+    logger_propensity: Annotated[
+        str | None, _column("Each logger's probability of the logged action.", "PREFIX")
+    ] = None
     context: Annotated[
         str | None,
         _column("What was known before deciding: names or globs, with commas.", "COLUMNS"),
@@ -58,13 +74,26 @@ class ColumnFlags:
     unit: Annotated[str | None, _column("The user or session that rows belong to.")] = None
 
 
+Confidence = Annotated[float, flag("The level of the intervals.", "LEVEL", "Verdict")]
+Interval = Annotated[
+    str,
+    flag(
+        "auto, beta, normal, bootstrap, cressie-read, gamma, bernstein, bottou or, if you look "
+        "every day, sequence.",
+        "NAME",
+        "Verdict",
+    ),
+]
+
+
 @dataclass
 class VerdictFlags:
     estimators: Annotated[
         list[str] | None,
         flag(
-            "auto (the default), ips, snips, dm, dr or sndr; a parameter follows a colon, as in "
-            "ips:clip=5. Repeatable; the first gives the verdict.",
+            "auto (the default), ips, snips, beta-ips, log-smoothing, balanced-ips, dm, dr, sndr, "
+            "switch-dr or shrunk-dr; a parameter follows a colon, as in ips:clip=5. "
+            "Repeatable; the first gives the verdict.",
             "NAME",
             "Verdict",
             "--estimator",
@@ -73,7 +102,16 @@ class VerdictFlags:
     predictions: Annotated[
         str | None, flag("Your own predicted outcomes, a column per action.", "PREFIX", "Verdict")
     ] = None
-    confidence: Annotated[float, flag("The level of the intervals.", "LEVEL", "Verdict")] = 0.95
+    interval: Interval = "auto"
+    confidence: Confidence = 0.95
+    by: Annotated[str | None, flag("Also give results per segment.", "COLUMN", "Verdict")] = None
+    population: Annotated[
+        str | None, flag("The contexts of a new audience, to answer for.", "FILE", "Verdict")
+    ] = None
+    density_ratio: Annotated[
+        str, flag("How to weight the log to it: classifier or ulsif.", "NAME", "Verdict")
+    ] = "classifier"
+    report: Annotated[str | None, flag("Write an HTML report.", "FILE", "Verdict")] = None
 
 
 def keywords(*groups: Any) -> dict[str, Any]:

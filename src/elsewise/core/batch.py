@@ -20,6 +20,7 @@ ROW = "\x1frow"
 LINE = "\x1fline"
 IDENTITY = "\x1fidentity"
 ACTION = "\x1faction"
+AMOUNT = "\x1famount"  # a continuous action
 REWARD = "\x1freward"
 PROPENSITY = "\x1fpropensity"
 LOG_PROPENSITY = "\x1flog propensity"

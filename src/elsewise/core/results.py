@@ -1,6 +1,6 @@
 """Result records. Values are rewards, so a cost is negated; only the printed tables undo that."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from elsewise.core.display import Block, Displayed, Grid, decimals_for
@@ -42,6 +42,39 @@ class Diagnostics:
     unsupported: float
 
 
+@dataclass(frozen=True)
+class Exploration:
+    """Bottou's two intervals. More rows narrow the outer; only more exploration, the inner."""
+
+    ceiling: float
+    explored: float
+    outer: Bounds
+    inner: Bounds
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Of ``count`` chances that were estimated near ``predicted``, the share that came true."""
+
+    predicted: float
+    observed: float
+    count: float
+
+
+@dataclass(frozen=True)
+class Propensities:
+    model: str
+    calibration: list[Calibration]
+
+
+@dataclass(frozen=True)
+class Population:
+    rows: int
+    model: str
+    effective_share: float  # of the log's rows, once they are weighted
+    uncovered: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class TargetResult:
     """One target against the logging policy, by the first of the estimators asked for."""
@@ -58,6 +91,17 @@ class TargetResult:
     estimates: dict[str, Estimate]
     diagnostics: Diagnostics
     warnings: list[Notice]
+    exploration: Exploration | None
+
+
+@dataclass(frozen=True)
+class Segment:
+    """``value`` is ``None`` for the rows where the column is empty."""
+
+    value: str | None
+    rows: int
+    logged: Estimate
+    targets: list[TargetResult]
 
 
 @dataclass(frozen=True)
@@ -85,6 +129,10 @@ class Evaluation(Displayed):
     confidence: float
     interval_method: str
     outcome: Outcome
+    by: str | None
+    segments: list[Segment]
+    propensities: Propensities | None
+    population: Population | None
 
     def to_dict(self) -> dict[str, Any]:
         return plain(asdict(self))
@@ -119,24 +167,67 @@ class Evaluation(Displayed):
                     rows.append(["", name, " ".join(cells), "", ""])
         return Grid(["policy", "estimator", "estimate", "effective rows", "mean weight"], rows)
 
-    def _remarks(self) -> list[str]:
-        remarks = [f"{t.name}: {t.advice}" for t in self.targets if t.advice]
+    def _segments(self) -> Grid:
+        header, rows = self._table().header, []
+        for segment in self.segments:
+            part = replace(self, logged=segment.logged, targets=segment.targets)._table().rows
+            lead = ["(empty)" if segment.value is None else segment.value, f"{segment.rows:,}"]
+            rows += [[*(lead if at == 0 else ["", ""]), *row] for at, row in enumerate(part)]
+        return Grid([self.by or "", "rows", *header], rows)
+
+    def _exploration(self) -> Grid:
+        rows = [
+            [
+                target.name,
+                f"{found.ceiling:.3g}",
+                f"{found.explored:.3f}",
+                *(self._cells(None, ends)[1] for ends in (found.outer, found.inner)),
+            ]
+            for target in self.targets
+            if (found := target.exploration)
+        ]
+        return Grid(["policy", "ceiling", "explored", "outer (data)", "inner (exploration)"], rows)
+
+    def _calibration(self) -> Grid:
+        rows = [
+            [f"{each.predicted:.4f}", f"{each.observed:.4f}", f"{each.count:,.0f}"]
+            for each in (self.propensities.calibration if self.propensities else ())
+        ]
+        return Grid(["estimated propensity", "observed rate", "chances"], rows)
+
+    def _title(self) -> str:
+        direction = "lower" if self.outcome.is_cost else "higher"
+        audience = self.population
+        return (
+            f"Mean {self.outcome.name} over {self.rows:,} rows ({direction} is better), "
+            + (
+                f"weighted to a population of {audience.rows:,} by {audience.model}, "
+                if audience
+                else ""
+            )
+            + f"with {self.interval_method} intervals"
+        )
+
+    def _warnings(self) -> list[str]:
         concerns: dict[Notice, list[str]] = {}
         for target in self.targets:
             for notice in target.warnings:
                 concerns.setdefault(notice, []).append(target.name)
-        return remarks + [
+        return [
             f"Warning for {', '.join(names)} [{notice.code}]: {notice.message}"
             for notice, names in concerns.items()
         ]
 
     def _blocks(self) -> list[Block]:
-        direction = "lower" if self.outcome.is_cost else "higher"
-        title = (
-            f"Mean {self.outcome.name} over {self.rows:,} rows ({direction} is better), "
-            f"with {self.interval_method} intervals"
+        grids = (
+            self._table(),
+            self._details(),
+            self._exploration(),
+            self._segments(),
+            self._calibration(),
         )
-        return [title, self._table(), self._details(), *self._remarks()]
+        advice = [f"{t.name}: {t.advice}" for t in self.targets if t.advice]
+        return [self._title(), *(grid for grid in grids if grid.rows), *advice, *self._warnings()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +256,7 @@ class LogCheck(Displayed):
         own = self.outcome.own
         rows = [
             ["rows", f"{self.rows:,}"],
-            ["actions", f"{self.actions:,}"],
+            ["actions", f"{self.actions:,}" if self.actions else "continuous, or only empty sets"],
             [
                 self.outcome.name,
                 spread(own(self.sum_reward / self.rows), map(own, self.reward_range)),

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from elsewise.core.contracts import Estimator, Scored
+from elsewise.core.errors import require
 from elsewise.core.types import Array
 from elsewise.estimators.weights import Transform
 
@@ -56,6 +59,57 @@ class SNIPS(_Weighted):
 
 
 @dataclass(frozen=True)
+class BaselineIPS:
+    """``b + mean(w (r - b))`` with the ``b`` of least variance (Gupta et al., 2024).
+
+    ``b = mean((w^2 - w) r) / mean(w^2 - w)``. That denominator estimates the weights' variance.
+    Where it comes to under half their mean squared distance from 1, the estimate is SNIPS.
+    """
+
+    needs_predictions: ClassVar[bool] = False
+
+    def terms(self, rows: Scored) -> tuple[Array, ...]:
+        excess = rows.weight * (rows.weight - 1)
+        return *SNIPS().terms(rows), excess * rows.reward, excess
+
+    @staticmethod
+    def _has_baseline(mean: Array) -> bool:
+        return bool(mean[3] > max(1 - mean[1], 1e-12))
+
+    def value(self, mean: Array) -> float:
+        if not self._has_baseline(mean):
+            return SNIPS().value(mean)
+        return mean[0] + mean[2] / mean[3] * (1 - mean[1])
+
+    def gradient(self, mean: Array) -> tuple[float, ...]:
+        if not self._has_baseline(mean):
+            return *SNIPS().gradient(mean), 0.0, 0.0
+        baseline, lever = mean[2] / mean[3], (1 - mean[1]) / mean[3]
+        return 1.0, -baseline, lever, -baseline * lever
+
+    def unbiased(self) -> Estimator:
+        return self
+
+
+@dataclass(frozen=True)
+class SmoothedIPS(_MeanOfOneTerm):
+    """``mean(log(1 + smoothing w r)) / smoothing`` (Sakhi et al., 2024), mirrored for ``r < 0``."""
+
+    smoothing: float
+    needs_predictions: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        require(0 < self.smoothing < np.inf, f"smoothing is {self.smoothing}; give above 0.")
+
+    def terms(self, rows: Scored) -> tuple[Array, ...]:
+        size = np.log1p(self.smoothing * rows.weight * np.abs(rows.reward)) / self.smoothing
+        return (np.sign(rows.reward) * size,)
+
+    def unbiased(self) -> Estimator:
+        return IPS()
+
+
+@dataclass(frozen=True)
 class DM(_MeanOfOneTerm):
     """The direct method: ``mean(q(target))``. It is only as right as the reward model."""
 
@@ -94,3 +148,27 @@ class SNDR(_Weighted):
 
     def gradient(self, mean: Array) -> tuple[float, ...]:
         return 1.0, *SNIPS().gradient(mean[1:])
+
+
+@dataclass(frozen=True)
+class Efficient:
+    """A weighting estimator under estimated propensities (Narita, Yasui and Yata, 2019).
+
+    Fitting them takes out the noise of which actions were drawn. What is left is the noise of a
+    doubly robust estimator, so ``gradient`` is that one's and not the value's own.
+    """
+
+    weighting: Estimator
+    needs_predictions: ClassVar[bool] = False
+
+    def terms(self, rows: Scored) -> tuple[Array, ...]:
+        return *SNDR().terms(rows), *self.weighting.terms(rows)
+
+    def value(self, mean: Array) -> float:
+        return self.weighting.value(mean[3:])
+
+    def gradient(self, mean: Array) -> tuple[float, ...]:
+        return *SNDR().gradient(mean[:3]), *[0.0] * (len(mean) - 3)
+
+    def unbiased(self) -> Estimator:
+        return SNDR()

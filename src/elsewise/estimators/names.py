@@ -1,13 +1,22 @@
 """Estimators by name, as in ``--estimator ips:clip=5``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from elsewise.core.contracts import Estimator
 from elsewise.core.specs import build
-from elsewise.estimators.formulas import DM, DR, IPS, SNDR, SNIPS
-from elsewise.estimators.weights import Clip
+from elsewise.estimators.formulas import DM, DR, IPS, SNDR, SNIPS, BaselineIPS, SmoothedIPS
+from elsewise.estimators.weights import Clip, Shrink, Switch
 
 AUTO = "auto"
+BALANCED = "balanced-ips"
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Estimators that differ in one parameter, by name. The log chooses among them."""
+
+    members: dict[str, Estimator]
 
 
 def _clippable(kind: Callable[..., Estimator]) -> Callable[..., Estimator]:
@@ -17,14 +26,42 @@ def _clippable(kind: Callable[..., Estimator]) -> Callable[..., Estimator]:
     return create
 
 
-ESTIMATORS: dict[str, Callable[..., Estimator]] = {
+def _one_or_all(
+    name: str, create: Callable[[float], Estimator], value: float | None, grid: Sequence[float]
+) -> Estimator | Family:
+    if value is not None:
+        return create(value)
+    return Family({f"{name}={each:g}": create(each) for each in grid})
+
+
+def _switch_dr(threshold: float | None = None) -> Estimator | Family:
+    grid = [3.0**power for power in range(10)]
+    return _one_or_all("switch-dr:threshold", lambda t: DR(Switch(t)), threshold, grid)
+
+
+def _shrunk_dr(shrinkage: float | None = None) -> Estimator | Family:
+    grid = [10.0**power for power in range(10)]
+    return _one_or_all("shrunk-dr:shrinkage", lambda s: DR(Shrink(s)), shrinkage, grid)
+
+
+def _log_smoothing(smoothing: float | None = None) -> Estimator | Family:
+    grid = [10.0**-power for power in range(1, 11)]
+    return _one_or_all("log-smoothing:smoothing", SmoothedIPS, smoothing, grid)
+
+
+ESTIMATORS: dict[str, Callable[..., Estimator | Family]] = {
     "ips": _clippable(IPS),
     "snips": _clippable(SNIPS),
+    "beta-ips": BaselineIPS,
+    "log-smoothing": _log_smoothing,
+    BALANCED: _clippable(IPS),  # the reader has balanced the propensities
     "dm": DM,
     "dr": _clippable(DR),
     "sndr": _clippable(SNDR),
+    "switch-dr": _switch_dr,
+    "shrunk-dr": _shrunk_dr,
 }
 
 
-def parse_estimator(spec: str) -> Estimator:
+def parse_estimator(spec: str) -> Estimator | Family:
     return build("estimator", spec, ESTIMATORS)

@@ -26,3 +26,29 @@ class Clip:
 
     def __call__(self, weight: Array) -> Array:
         return np.minimum(weight, self.clip)
+
+
+@dataclass(frozen=True)
+class Switch:
+    """Zero the weights above ``threshold`` (Wang, Agarwal and Dudík, 2017)."""
+
+    threshold: float
+
+    def __post_init__(self) -> None:
+        require_positive("threshold", self.threshold)
+
+    def __call__(self, weight: Array) -> Array:
+        return weight * (weight <= self.threshold)
+
+
+@dataclass(frozen=True)
+class Shrink:
+    """``w shrinkage / (w^2 + shrinkage)`` (Su, Dimakopoulou, Krishnamurthy and Dudík, 2020)."""
+
+    shrinkage: float
+
+    def __post_init__(self) -> None:
+        require_positive("shrinkage", self.shrinkage)
+
+    def __call__(self, weight: Array) -> Array:
+        return weight / (weight * weight / self.shrinkage + 1)

@@ -4,6 +4,7 @@ from elsewise.core.batch import Batch
 from elsewise.core.errors import listing
 from elsewise.core.results import LogCheck, Notice, Outcome
 from elsewise.engines.local import fold
+from elsewise.evaluation.fitted import FittedLog
 from elsewise.evaluation.warnings import log_notices
 from elsewise.logs.bandit import BanditLog
 from elsewise.logs.survey import Survey
@@ -13,7 +14,8 @@ from elsewise.stats.draws import Sample
 
 def check(log: BanditLog) -> LogCheck:
     """Validate every row of a log, and report its size, its actions and any problems."""
-    encoder = Encoder(())
+    fitted, encoder = FittedLog.of(log, seed=0), Encoder(())
+    log = fitted.log
     if log.context and (sample := fold(log, lambda batch: Sample.of(batch, 0), log.context)):
         encoder = Encoder.fit(sample.rows, log.context, log.categorical)
 
@@ -24,19 +26,18 @@ def check(log: BanditLog) -> LogCheck:
     survey = fold(log, step, log.context)
     if survey is None:
         raise log.empty_error()
-    # Rows of one unit may share their action, and then frequencies prove little.
-    can_count = not log.has_label_sets and log.roles.unit is None
-    notices = list(log_notices(survey, can_count))
+    notices = [*fitted.notices, *log_notices(survey, log, None if log.roles.unit else 1.0)]
     if idle := [feature.column for feature in encoder.features if feature.width == 0]:
         message = (
             f"No value repeats in {listing(idle)}, so nothing can be learned from it. "
             "If it is an id, take it out of --context."
         )
         notices.append(Notice("unusable_context", message))
+    n_actions = len(survey.actions.ids) if log.roles.density is None else 0
     return LogCheck(
         rows=survey.n_rows,
-        actions=len(survey.actions.ids),
-        max_candidates=len(survey.actions.ids),
+        actions=n_actions,
+        max_candidates=n_actions,
         sum_reward=survey.sum_reward,
         sum_propensity=survey.sum_propensity,
         reward_range=(survey.reward.low, survey.reward.high),

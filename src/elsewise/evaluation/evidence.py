@@ -1,6 +1,7 @@
 """One target's totals, read as estimates with variances. Every interval method starts here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,13 +11,21 @@ from elsewise.core.types import Bounds
 from elsewise.estimators.formulas import SNIPS
 from elsewise.evaluation.totals import N_SHARED_TERMS, ONE, REWARD, TargetTotals
 from elsewise.stats.linearised import Linearised
+from elsewise.stats.moments import Moments
 
 
 class Evidence:
-    """``estimators`` are those of the plan, which always include SNIPS."""
+    """``estimators`` are those of the plan, which always include SNIPS.
+
+    ``n_audience`` is the number of rows that stand for a population, which adds its own noise.
+    """
 
     def __init__(
-        self, totals: TargetTotals, estimators: Sequence[Estimator], bounds: Bounds
+        self,
+        totals: TargetTotals,
+        estimators: Sequence[Estimator],
+        bounds: Bounds,
+        n_audience: int = 0,
     ) -> None:
         self.totals, self.bounds = totals, bounds
         moments = totals.moments
@@ -28,6 +37,12 @@ class Evidence:
         self.places = {e: slice(ends[i], ends[i + 1]) for i, e in enumerate(estimators)}
         self.logged = self.means[REWARD]
         self.weighted_reward, self.weight = self.means[self.places[SNIPS()]]
+        self._noise = moments
+        if totals.audience is not None:
+            products = totals.audience / totals.audience[ONE, ONE]
+            spread = (products - np.outer(products[ONE], products[ONE])) / n_audience
+            scale = moments.mean[ONE] ** 2 * moments.n * (moments.n - 1)
+            self._noise = replace(moments, scatter=moments.scatter + scale * spread)
 
     def estimate(self, estimator: Estimator) -> Linearised | None:
         """``None`` where the estimator divides by a total weight of zero."""
@@ -38,7 +53,13 @@ class Evidence:
             return found if np.isfinite(found.value + self.variance(found)) else None
 
     def variance(self, quantity: Linearised) -> float:
-        return self.totals.moments.variance(quantity.gradient)
+        return self._noise.variance(quantity.gradient)
+
+    def moments_of(self, *quantities: Linearised) -> Moments:
+        """As if each were the plain mean of a term over equal rows."""
+        gradients = np.array([quantity.gradient for quantity in quantities])
+        mean = np.array([quantity.value for quantity in quantities])
+        return Moments(self.n_units, mean, gradients @ self._noise.scatter @ gradients.T)
 
     def raw_square(self, left: Linearised, right: Linearised) -> float:
         """The sum over units of the product of two terms, given as their means."""

@@ -7,12 +7,16 @@ from functools import cached_property
 from scipy.special import ndtri
 
 from elsewise.core.contracts import Estimator
-from elsewise.core.results import Diagnostics, Estimate, Notice, TargetResult, Verdict
+from elsewise.core.results import Diagnostics, Estimate, Exploration, Notice, TargetResult, Verdict
 from elsewise.core.types import Bounds
-from elsewise.estimators.formulas import SNDR, SNIPS
+from elsewise.estimators.formulas import SNIPS
+from elsewise.estimators.names import Family
 from elsewise.evaluation import warnings
+from elsewise.evaluation.choosing import AUTO_CANDIDATES, least_error, steadiest
 from elsewise.evaluation.evidence import Evidence
-from elsewise.evaluation.intervals import IntervalMethod, defined, hull
+from elsewise.evaluation.intervals.guaranteed import Bottou
+from elsewise.evaluation.intervals.method import IntervalMethod, defined, hull
+from elsewise.evaluation.options import Asked
 from elsewise.evaluation.support import NEGLIGIBLE, Support
 from elsewise.evaluation.targets import Target
 from elsewise.evaluation.totals import ABOVE, BELOW
@@ -21,10 +25,7 @@ from elsewise.policies.encoder import unseen_notices
 
 IntervalOf = Callable[[Evidence, Estimator, float], Bounds]
 
-# What ``auto`` may pick, where the plan has it. All are free of bias, or nearly.
-AUTO_CANDIDATES: dict[str, Estimator] = {"snips": SNIPS(), "sndr": SNDR()}
 _TRUST_VARIANCES_ABOVE = 100  # effective rewards
-_WORTH_SWITCHING = 0.9
 _POWER = 0.8
 _HOPELESS_FACTOR = 1e4
 
@@ -38,22 +39,34 @@ class Judgement:
     method: IntervalMethod
     alpha: float
     n_comparisons: int
+    is_trained_here: bool
+    has_estimated_propensities: bool
+    uncovered: float  # the share of a population that is unlike any row
+    notices: list[Notice]
 
-    def result(self, asked: dict[str, Estimator | None], notices: list[Notice]) -> TargetResult:
-        """``asked`` maps each name as typed to its estimator, or to ``None`` for ``auto``."""
-        picked = self._pick()
-        estimators = {name: e or AUTO_CANDIDATES[picked] for name, e in asked.items()}
-        estimates = {name: self._estimate(estimator) for name, estimator in estimators.items()}
-        name, estimator = next(iter(estimators.items()))
+    def logged(self) -> Estimate:
+        value = float(self.evidence.logged.value)
+        return Estimate(value, _within(self._logged(self.alpha), value, self.evidence.bounds))
+
+    def _logged(self, alpha: float) -> Bounds:
+        if self.evidence.n_units < 2:
+            return self.evidence.bounds
+        return self._with_uncovered(self.method.logged(self.evidence, alpha))
+
+    def result(self, asked: dict[str, Asked]) -> TargetResult:
+        """``asked`` is keyed by each estimator's name as typed."""
+        chosen = {name: self._choose(name, each) for name, each in asked.items()}
+        estimates = {name: self._estimate(estimator) for name, (_, estimator) in chosen.items()}
+        name, (label, estimator) = next(iter(chosen.items()))
         first, lift_interval = estimates[name], self._lift(estimator, self.alpha)
         lift = None if first.value is None else first.value - float(self.evidence.logged.value)
         verdict, reasons = self._verdict(estimator, lift_interval)
         advice, more_rows = None, None
-        if verdict == "cannot tell" and not reasons and not self.support.is_excessive:
+        if verdict == "cannot tell" and not reasons and not self._has_wrong_weights:
             advice, more_rows = self._advice(estimator, lift)
         return TargetResult(
             name=self.target.name,
-            estimator=name if asked[name] else picked,
+            estimator=label,
             value=first.value,
             interval=first.interval,
             lift=lift,
@@ -63,12 +76,18 @@ class Judgement:
             more_rows=more_rows,
             estimates=estimates,
             diagnostics=self._facts,
-            warnings=[*notices, *reasons, *self._notices(estimates)],
+            warnings=[*self.notices, *reasons, *self._notices(estimates)],
+            exploration=self._exploration(),
         )
+
+    def _exploration(self) -> Exploration | None:
+        if isinstance(self.method, Bottou) and self.evidence.n_units > 1:
+            return self.method.exploration(self.evidence, self.alpha)
+        return None
 
     def _notices(self, estimates: dict[str, Estimate]) -> list[Notice]:
         notices = list(warnings.support_notices(self.support, self.survey, self._facts.mean_weight))
-        if self._is_trained_here:
+        if self.is_trained_here:
             message = (
                 "The policy was learned from this very log, so these figures flatter it, and it is "
                 "called better only if its held-out rows said so. Judge it on a newer log."
@@ -101,20 +120,28 @@ class Judgement:
         return evidence.n_units < 2 or evidence.weight.value < 1e-100
 
     @property
-    def _is_trained_here(self) -> bool:
-        return (self.target.about or {}).get("log") == self.survey.fingerprint
+    def _has_wrong_weights(self) -> bool:
+        is_miscalibrated = any(notice.code == "poor_calibration" for notice in self.notices)
+        return self.support.is_excessive or is_miscalibrated
+
+    def _choose(self, name: str, asked: Asked) -> tuple[str, Estimator]:
+        if isinstance(asked, Family):
+            name = least_error(self.evidence, asked)
+            return name, asked.members[name]
+        if asked is None:
+            name = self._pick()
+            return name, AUTO_CANDIDATES[name]
+        return name, asked
 
     def _pick(self) -> str:
-        """SNIPS, unless there are rewards enough to show that another has a steadier lift."""
-        evidence, variances = self.evidence, {}
-        if self._is_blind or self._facts.effective_rewards < _TRUST_VARIANCES_ABOVE:
+        has_model = self.target.knows_all_actions
+        if self._is_blind or self._is_the_logger:
             return "snips"
-        for name, estimator in AUTO_CANDIDATES.items():
-            usable = self.target.knows_all_actions or not estimator.needs_predictions
-            if usable and estimator in evidence.places:
-                variances[name] = evidence.variance(defined(evidence, estimator) - evidence.logged)
-        variances["snips"] *= _WORTH_SWITCHING
-        return "snips" if self._is_the_logger else min(variances, key=variances.__getitem__)
+        if self.has_estimated_propensities:
+            return "sndr" if has_model else "snips"  # it survives one of its two models being wrong
+        if self._facts.effective_rewards < _TRUST_VARIANCES_ABOVE:
+            return "snips"
+        return steadiest(self.evidence, has_model)
 
     @property
     def _is_the_logger(self) -> bool:
@@ -134,7 +161,7 @@ class Judgement:
     def _lift(self, estimator: Estimator, alpha: float) -> Bounds:
         evidence, (low, high) = self.evidence, self.evidence.bounds
         estimate = evidence.estimate(estimator)
-        logged = self.method.logged(evidence, alpha) if evidence.n_units > 1 else (low, high)
+        logged = _within(self._logged(alpha), evidence.logged.value, (low, high))
         possible = float(low - logged[1]), float(high - logged[0])
         if estimate is None:
             return possible
@@ -153,16 +180,20 @@ class Judgement:
             (low, high), seen = evidence.bounds, defined(evidence, SNIPS()).value
             below, above = interval_of(evidence, SNIPS(), alpha)
             interval = hull(interval, (below - gap * (seen - low), above + gap * (high - seen)))
-        return interval
+        return self._with_uncovered(interval)
+
+    def _with_uncovered(self, interval: Bounds) -> Bounds:
+        margin = self.uncovered * (self.evidence.bounds[1] - self.evidence.bounds[0])
+        return interval[0] - margin, interval[1] + margin
 
     def _verdict(self, estimator: Estimator, interval: Bounds) -> tuple[Verdict, list[Notice]]:
         if self._is_the_logger:
             message = "The target acts as the logging policy does, so it has nothing to add."
             return "cannot tell", [Notice("same_as_logger", message)]
         verdict = _side(interval)
-        if verdict == "cannot tell" or self.support.is_excessive:
+        if verdict == "cannot tell" or self._has_wrong_weights:
             return "cannot tell", []
-        if self._is_trained_here and verdict == "better":
+        if self.is_trained_here and verdict == "better":
             is_confirmed = (self.target.about or {}).get("verdict") == "better"
             verdict = "better" if is_confirmed else "cannot tell"
         if _side(self._lift(estimator, self.alpha / self.n_comparisons)) == "cannot tell":
@@ -174,12 +205,14 @@ class Judgement:
         return verdict, []
 
     def _advice(self, estimator: Estimator, lift: float | None) -> tuple[str | None, int | None]:
-        if self._is_trained_here:
+        if self.is_trained_here:
             return None, None
         (low, high), gap, clear = self.evidence.bounds, self.support.gap, 0.0
         if lift is not None and not self._is_blind:
             seen = defined(self.evidence, SNIPS()).value
             clear = abs(lift) - gap * (seen - low if lift > 0 else high - seen)
+        if self.uncovered * (high - low) > max(clear, 0):
+            return "More rows will not help, unless they come from the new audience.", None
         if clear <= 0 and gap > NEGLIGIBLE:
             return (
                 "More rows will not help without exploration: the logging policy has to take "

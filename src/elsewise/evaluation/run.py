@@ -1,128 +1,228 @@
 """An evaluation from end to end: plan, pass over the log, judge."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
-from elsewise.core.batch import IDENTITY
+import numpy as np
+
+from elsewise.core.batch import IDENTITY, Batch
 from elsewise.core.contracts import Estimator
 from elsewise.core.errors import require
-from elsewise.core.results import Estimate, Evaluation, Outcome
+from elsewise.core.results import Estimate, Evaluation, Notice, Outcome, Segment, TargetResult
+from elsewise.core.types import Array, Bounds
 from elsewise.engines.local import fold
-from elsewise.estimators.formulas import SNIPS
-from elsewise.estimators.names import AUTO, parse_estimator
+from elsewise.estimators.formulas import SNIPS, Efficient
+from elsewise.estimators.names import BALANCED, Family
+from elsewise.evaluation.choosing import AUTO_CANDIDATES
 from elsewise.evaluation.evidence import Evidence
-from elsewise.evaluation.intervals import Beta
-from elsewise.evaluation.judgement import AUTO_CANDIDATES, Judgement
+from elsewise.evaluation.fitted import FittedLog
+from elsewise.evaluation.intervals.asymptotic import Bootstrap
+from elsewise.evaluation.intervals.guaranteed import Bottou
+from elsewise.evaluation.intervals.method import IntervalMethod
+from elsewise.evaluation.judgement import Judgement
+from elsewise.evaluation.options import Asked, Options, members
 from elsewise.evaluation.predictions import CrossFitted, GivenPredictions, Predictor
+from elsewise.evaluation.profile import Profile
+from elsewise.evaluation.segments import Segmented
 from elsewise.evaluation.subject import Subject
 from elsewise.evaluation.support import Support
-from elsewise.evaluation.targets import Target, parse_target
+from elsewise.evaluation.targets import parse_target
 from elsewise.evaluation.totals import Plan, Totals
 from elsewise.evaluation.warnings import log_notices
 from elsewise.logs.bandit import BanditLog
+from elsewise.logs.names import natural_order
 
-EstimatorSpec = str | Estimator
+MAX_TARGETS = 1000
+_CEILING_RANK = 5
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    estimators: dict[str, Estimator | None]  # by name as typed; None stands for ``auto``
-    predictions: str | None
-    confidence: float
-    seed: int
-
-    def __post_init__(self) -> None:
+def check_request(log: BanditLog, options: Options) -> None:
+    """What can be refused before any row is read."""
+    roles, method = log.roles, options.interval
+    require(
+        method.takes_fitted_weights
+        or not (roles.estimates_propensity or options.population is not None),
+        f"The {method.name} interval assumes known weights, so it cannot go with --population or "
+        "--estimate-propensity. Use the default interval, or normal.",
+    )
+    require(
+        log.is_balanced
+        or not any(n.strip().lower().startswith(BALANCED) for n in options.estimators),
+        f"{BALANCED} needs to know the loggers. Pass --logger and --logger-propensity.",
+    )
+    if options.by is not None:
+        by = log.table.header.find(options.by)
         require(
-            0.5 <= self.confidence < 1,
-            f"--confidence is {self.confidence}, but it must be from 0.5 to below 1, such as 0.95.",
+            by not in (roles.action, roles.reward, roles.propensity, roles.weight),
+            f"--by {by} would split the rows by what came of the decision, which biases every "
+            "segment. Choose a column that was known before it.",
         )
 
 
-def name_estimators(specs: EstimatorSpec | Sequence[EstimatorSpec]) -> dict[str, Estimator | None]:
-    named: dict[str, Estimator | None] = {}
-    for spec in (specs if isinstance(specs, list | tuple) else [specs]) or [AUTO]:
-        if isinstance(spec, str):
-            named[spec] = None if spec.strip().lower() == AUTO else parse_estimator(spec)
-        else:
-            is_estimator = hasattr(spec, "terms") and not isinstance(spec, type)
-            require(is_estimator, f"{spec!r} is no estimator. Pass a name, or one like ew.DR().")
-            named[repr(spec)] = spec  # type: ignore[assignment]
-    return named
+@dataclass(frozen=True, eq=False)
+class _Heaviest:
+    weights: Array  # [targets, at most _CEILING_RANK], in rising order
+
+    @classmethod
+    def of(cls, weights: Array) -> Self:
+        return cls(np.sort(weights, axis=1)[:, -_CEILING_RANK:])
+
+    def merge(self, other: Self) -> Self:
+        return self.of(np.hstack([self.weights, other.weights]))
 
 
 class Evaluator:
-    """Checks the request when it is made, and reads the log when it is run."""
+    """Fits what the request needs when it is made, and passes over the log when it is run."""
 
     def __init__(self, log: BanditLog, targets: Sequence[object], options: Options) -> None:
         require(len(targets) > 0, "There is nothing to evaluate. Give at least one --target.")
-        self._log, self._options = log, options
-        self._subject = Subject(log)
-        parsed = [parse_target(target, self._subject) for target in targets]
-        predictor = self._predictor(parsed)
+        require(len(targets) <= MAX_TARGETS, f"The limit is {MAX_TARGETS:,} targets. Give fewer.")
+        check_request(log, options)
+        subject = Subject(log)
+        self._targets = [parse_target(target, subject) for target in targets]
+        self._fitted = FittedLog.of(log, options.seed, options.population, options.density_ratio)
+        self._log, self._options = self._fitted.log, options
+        self._by = None if options.by is None else log.table.header.find(options.by)
+        self._asked = {name: self._adjusted(each) for name, each in options.estimators.items()}
+        self._methods = self._interval_methods()
+        predictor, method = self._predictor(subject), options.interval
         self.plan = Plan(
-            targets=parsed,
+            targets=self._targets,
             estimators=self._estimators(has_predictions=predictor is not None),
             predictor=predictor,
             has_label_sets=log.has_label_sets,
-            has_event_weights=log.roles.weight is not None,
             has_units=log.roles.unit is not None,
+            has_population=options.population is not None,
+            wants_profiles=options.wants_profiles,
+            n_resamples=int(method.resamples) if isinstance(method, Bootstrap) else 0,
+            seed=options.seed,
         )
+        self.profiles: list[Profile] = []
 
-    def _predictor(self, targets: Sequence[Target]) -> Predictor | None:
+    def _adjusted(self, asked: Asked) -> Asked:
+        if isinstance(asked, Family) or asked is None or self._fitted.propensities is None:
+            return asked
+        return asked if asked.needs_predictions else Efficient(asked)
+
+    def _interval_methods(self) -> list[IntervalMethod]:
+        method, targets = self._options.interval, self._targets
+        if not isinstance(method, Bottou) or method.ceiling is not None:
+            return [method] * len(targets)
+
+        def heaviest(batch: Batch) -> _Heaviest:
+            weights = [[t.choose(p).weight for p in batch.split(t.width)] for t in targets]
+            return _Heaviest.of(np.array([np.concatenate(parts) for parts in weights]))
+
+        found = fold(self._log, heaviest, list({c: 0 for t in targets for c in t.columns}))
+        if found is None:
+            raise self._log.empty_error()
+        return [replace(method, ceiling=float(row[0]) or 1.0) for row in found.weights]
+
+    def _predictor(self, subject: Subject) -> Predictor | None:
         options = self._options
-        modelled = [name for name, e in options.estimators.items() if e and e.needs_predictions]
-        for target in targets if modelled else ():
+        modelled = [
+            name
+            for name, asked in options.estimators.items()
+            if any(each.needs_predictions for each in members(asked))
+        ]
+        for target in self._targets if modelled else ():
             require(
                 target.knows_all_actions,
                 f"The estimator {modelled[0]!r} needs the target's chance of every action, but "
-                f"{target.name!r} gives only the logged one's. Use probabilities:PREFIX, or the "
-                "estimators ips and snips.",
+                f"{target.name!r} gives only the logged one's. Use the estimators ips and snips "
+                "or, for a list of actions, probabilities:PREFIX.",
             )
         if options.predictions is not None:
-            return GivenPredictions(self._subject, options.predictions)
-        return CrossFitted(self._subject, options.seed) if modelled else None
+            return GivenPredictions(subject, options.predictions)
+        # Fitted weights need a model for their standard error.
+        can_use = any(target.knows_all_actions for target in self._targets)
+        is_needed = modelled or (self._fitted.is_fitted and can_use)
+        return CrossFitted(subject, options.seed) if is_needed else None
 
     def _estimators(self, has_predictions: bool) -> list[Estimator]:
-        asked = self._options.estimators.values()
-        needed = [SNIPS(), *(each for e in asked if e for each in (e, e.unbiased()))]
-        if None in asked:
+        asked = [estimator for each in self._asked.values() for estimator in members(each)]
+        needed = [SNIPS(), *asked, *(estimator.unbiased() for estimator in asked)]
+        if None in self._asked.values():
             usable = AUTO_CANDIDATES.values()
             needed += [e for e in usable if has_predictions or not e.needs_predictions]
+        needed += [method.estimator for method in self._methods if isinstance(method, Bottou)]
         return list(dict.fromkeys(needed))
 
     def run(self) -> Evaluation:
-        plan = self.plan
-        totals = fold(self._log, plan.totals, plan.columns, IDENTITY if plan.has_units else None)
+        plan, by, roles = self.plan, self._by, self._log.roles
+        totals = fold(
+            self._log,
+            lambda batch: Segmented.of(batch, plan, by),
+            list(dict.fromkeys([*plan.columns, *([by] if by else [])])),
+            IDENTITY if plan.has_units else None,
+        )
         if totals is None:
             raise self._log.empty_error()
-        return self._judge(totals)
-
-    def _judge(self, totals: Totals) -> Evaluation:
-        plan, options, roles, survey = self.plan, self._options, self._log.roles, totals.survey
-        alpha, method = 1 - options.confidence, Beta()
+        whole, survey = totals.whole, totals.whole.survey
         bounds = survey.reward_bounds(roles.is_cost)
-        evidences = [Evidence(part, plan.estimators, bounds) for part in totals.targets]
-        first = evidences[0]
+        logged, results = self._judge(whole, bounds, survey.fingerprint, self._notices(whole), 1)
+        segments = []
+        for key in sorted(totals.parts, key=lambda key: natural_order(key or "")):
+            part = totals.parts[key]
+            judged = self._judge(
+                part, bounds, survey.fingerprint, self._inherited(results), len(totals.parts)
+            )
+            segments.append(Segment(key, part.survey.n_rows, *judged))
+        events = dict(zip(survey.actions.position, survey.actions.n_events, strict=True))
+        self.profiles = [
+            Profile.of(part.bins, events, part.mass)
+            for part in whole.targets
+            if part.bins is not None
+        ]
+        return Evaluation(
+            rows=survey.n_rows,
+            logged=logged,
+            targets=results,
+            confidence=self._options.confidence,
+            interval_method=self._options.interval.name,
+            outcome=Outcome(roles.reward, roles.is_cost),
+            by=by,
+            segments=segments,
+            propensities=self._fitted.propensities,
+            population=self._fitted.population,
+        )
+
+    def _evidence(self, totals: Totals, bounds: Bounds) -> list[Evidence]:
+        audience = self._fitted.population
+        n_audience = audience.rows if audience else 0
+        return [Evidence(part, self.plan.estimators, bounds, n_audience) for part in totals.targets]
+
+    def _notices(self, totals: Totals) -> list[Notice]:
+        survey, plan = totals.survey, self.plan
+        first = self._evidence(totals, (0.0, 1.0))[0]
         clump = survey.n_rows / first.effective_units if plan.has_units else 1.0
-        notices = list(log_notices(survey, not plan.has_label_sets, clump))
-        results = [
+        return [*self._fitted.notices, *log_notices(survey, self._log, clump)]
+
+    @staticmethod
+    def _inherited(results: list[TargetResult]) -> list[Notice]:
+        return [notice for notice in results[0].warnings if notice.code == "poor_calibration"]
+
+    def _judge(
+        self, totals: Totals, bounds: Bounds, fingerprint: str, notices: list[Notice], n_parts: int
+    ) -> tuple[Estimate, list[TargetResult]]:
+        plan, audience, alpha = self.plan, self._fitted.population, 1 - self._options.confidence
+        judgements = [
             Judgement(
                 target=target,
                 evidence=evidence,
-                support=Support.of(evidence, survey, plan.has_label_sets, alpha),
-                survey=survey,
+                support=Support.of(evidence, totals.survey, plan.has_label_sets, alpha),
+                survey=totals.survey,
                 method=method,
                 alpha=alpha,
-                n_comparisons=len(plan.targets),
-            ).result(options.estimators, notices)
-            for target, evidence in zip(plan.targets, evidences, strict=True)
+                n_comparisons=len(plan.targets) * n_parts,
+                is_trained_here=(target.about or {}).get("log") == fingerprint,
+                has_estimated_propensities=self._fitted.propensities is not None,
+                uncovered=audience.uncovered if audience else 0.0,
+                notices=[*notices, *target.notices],
+            )
+            for target, evidence, method in zip(
+                plan.targets, self._evidence(totals, bounds), self._methods, strict=True
+            )
         ]
-        low, high = method.logged(first, alpha) if first.n_units > 1 else bounds
-        return Evaluation(
-            rows=survey.n_rows,
-            logged=Estimate(float(first.logged.value), (float(low), float(high))),
-            targets=results,
-            confidence=options.confidence,
-            interval_method=method.name,
-            outcome=Outcome(roles.reward, roles.is_cost),
-        )
+        return judgements[0].logged(), [judgement.result(self._asked) for judgement in judgements]

@@ -12,14 +12,16 @@ import polars as pl
 
 from elsewise.actions.distributions import Categorical
 from elsewise.actions.spaces import ActionSpace, LabelSets, OneOf
-from elsewise.core.batch import LOG_PROPENSITY, Batch
+from elsewise.core.batch import AMOUNT, LOG_PROPENSITY, Batch
 from elsewise.core.contracts import Distribution
 from elsewise.core.errors import InputError, listing, require
 from elsewise.core.ids import Ids, flatten
+from elsewise.core.results import Notice
 from elsewise.core.types import Array
 from elsewise.core.values import as_keys
 from elsewise.evaluation.subject import PerActionColumns, Subject
 from elsewise.logs.bandit import refuse_leaks
+from elsewise.logs.densities import Density, names_density
 from elsewise.logs.roles import read_actions
 from elsewise.policies.policy import Policy, load, model_of
 
@@ -71,6 +73,7 @@ class Target(ABC):
     width = 1  # cells per row that ``choose`` builds
     knows_all_actions = True
     about: dict[str, Any] | None = None
+    notices: Sequence[Notice] = ()
 
     @abstractmethod
     def choose(self, batch: Batch) -> Choice: ...
@@ -158,6 +161,44 @@ class _ProbabilityColumns(Target):
         return Choice.of(batch, self._table.space, Categorical(probabilities))
 
 
+class _DensityColumn(_ProbabilityColumn):
+    def choose(self, batch: Batch) -> Choice:
+        rule = "a target's density must be a finite number, 0 or more. Correct it."
+        density = batch.numbers(self.columns[0], lambda d: (d >= 0) & np.isfinite(d), rule)
+        with np.errstate(divide="ignore"):
+            return Choice(_log_ratio(batch, np.log(density)))
+
+
+class DensityTarget(Target):
+    knows_all_actions = False
+
+    def __init__(self, name: str, density: Density, logger: Density | str | None) -> None:
+        self.name, self.density, self.columns = name, density, density.columns
+        if isinstance(logger, Density) and logger.family == density.family:
+            own, logged = density.sigma, logger.sigma
+            if not isinstance(own, str) and not isinstance(logged, str) and own**2 >= 2 * logged**2:
+                message = (
+                    "The target's sigma is over 1.41 times the logger's, so the weights have no "
+                    "finite variance, and only the sequence and bottou intervals can be trusted."
+                )
+                self.notices = [Notice("infinite_variance", message)]
+
+    def choose(self, batch: Batch) -> Choice:
+        return Choice(_log_ratio(batch, self.density.log_density(batch, batch[AMOUNT].to_numpy())))
+
+
+def _continuous(spec: object, subject: Subject) -> Target:
+    log, (kind, _, column) = subject.log, str(spec).partition(":")
+    if kind.lower() == "density":
+        return _DensityColumn(str(spec), column, subject)
+    require(
+        isinstance(spec, str) and names_density(spec),
+        f"The actions of {log.name} are continuous, so the target must be density:COLUMN, or "
+        "normal or lognormal, as in lognormal:mean=0.9,sigma=0.3.",
+    )
+    return DensityTarget(str(spec), Density.parse(str(spec), log.table.header), log.roles.density)
+
+
 class _PolicyTarget(Target):
     def __init__(self, name: str, policy: Policy, subject: Subject) -> None:
         log, model = subject.log, model_of(policy)
@@ -188,6 +229,10 @@ _BY_PREFIX: dict[str, Any] = {
 
 
 def parse_target(spec: object, subject: Subject) -> Target:
+    if isinstance(spec, Target):
+        return spec
+    if subject.log.roles.density is not None:
+        return _continuous(spec, subject)
     if isinstance(spec, Policy):
         return _PolicyTarget(spec.name, spec, subject)
     if not isinstance(spec, str | os.PathLike):
@@ -198,5 +243,9 @@ def parse_target(spec: object, subject: Subject) -> Target:
         return _uniform(name, subject)
     if colon and kind.lower() in _BY_PREFIX:
         return _BY_PREFIX[kind.lower()](name, argument, subject)
+    require(
+        not (colon and (names_density(name) or kind.lower() == "density")),
+        f"The target {name!r} is for continuous actions. Read the log with --density.",
+    )
     require(Path(name).exists(), f"There is no target or file {name!r}. Give {_FORMS}.")
     return _PolicyTarget(name, load(name), subject)

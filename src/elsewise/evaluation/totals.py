@@ -1,17 +1,19 @@
 """The one pass of an evaluation: from a batch to mergeable totals for every target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from elsewise.core.batch import Batch
+from elsewise.core.batch import EVENT_WEIGHT, Batch
 from elsewise.core.contracts import Estimator, Scored
 from elsewise.core.types import Array
 from elsewise.evaluation.predictions import Predictor
+from elsewise.evaluation.profile import weight_bins
 from elsewise.evaluation.targets import Target
 from elsewise.logs.survey import Survey
+from elsewise.stats.draws import resampled_sums
 from elsewise.stats.moments import Moments
 from elsewise.stats.summaries import Fieldwise, Range, merged
 
@@ -36,9 +38,14 @@ class TargetTotals(Fieldwise):
     term_counts: "Constant"
     squares: Squares
     weight: Range
+    propensity: Range
     event_weight: Range
+    unit_events: Range
     mass: dict[str, float]  # what the target would do, by action
     unseen: dict[str, int]
+    resamples: Array | None  # the terms' sums in each bootstrap resample
+    audience: Array | None  # sums of products of the terms' expectations given the context
+    bins: Array | None
 
 
 @dataclass(frozen=True)
@@ -63,8 +70,11 @@ class Plan:
     estimators: Sequence[Estimator]
     predictor: Predictor | None
     has_label_sets: bool
-    has_event_weights: bool
     has_units: bool
+    has_population: bool = False
+    wants_profiles: bool = False
+    n_resamples: int = 0
+    seed: int = 0
 
     @property
     def columns(self) -> list[str]:
@@ -72,31 +82,60 @@ class Plan:
         return list(dict.fromkeys([*names, *(self.predictor.columns if self.predictor else ())]))
 
     def totals(self, batch: Batch) -> Totals:
-        unit = np.unique(batch.identity, return_inverse=True)[1] if self.has_units else None
-        targets = tuple(self._target_totals(batch, target, unit) for target in self.targets)
+        units = np.unique(batch.identity, return_inverse=True) if self.has_units else None
+        targets = tuple(self._target_totals(batch, target, units) for target in self.targets)
         return Totals(Survey.of(batch, self.has_label_sets), targets)
 
-    def _target_totals(self, batch: Batch, target: Target, unit: Array | None) -> TargetTotals:
+    def _target_totals(
+        self, batch: Batch, target: Target, units: tuple[Array, Array] | None
+    ) -> TargetTotals:
         rows, mass, unseen = self._score(batch, target)
         reward, event_weight = rows.reward, batch.event_weight
-        above = np.maximum(rows.weight - 1, 0)
-        below = np.maximum(1 - rows.weight, 0)
         own = [estimator.terms(rows) for estimator in self.estimators]
-        shared = [np.ones(len(batch)), reward, above, above * reward, below, below * reward]
+        shared = _shared_terms(rows)
         terms = shared + [term for terms in own for term in terms]
-        if self.has_event_weights:
+        if EVENT_WEIGHT in batch.frame:
             terms = [term * event_weight for term in terms]
         squares = Squares(
-            reward=terms[REWARD] @ reward,
-            above=terms[ABOVE] @ above,
-            below=terms[BELOW] @ below,
+            reward=float(terms[REWARD] @ reward),
+            above=float(terms[ABOVE] @ shared[ABOVE]),
+            below=float(terms[BELOW] @ shared[BELOW]),
             weight=(event_weight * rows.weight) @ rows.weight,
         )
-        if unit is not None:
-            terms = [np.bincount(unit, term) for term in terms]
-        counts = Constant(tuple(map(len, own)))
-        ranges = Range.of(rows.weight), Range.of(event_weight)
-        return TargetTotals(Moments.of(terms), counts, squares, *ranges, mass, unseen)
+        if units:
+            terms = [np.bincount(units[1], term) for term in terms]
+        resamples = None
+        if self.n_resamples:
+            identity = units[0] if units else batch.identity
+            resamples = resampled_sums(np.array(terms), identity, self.n_resamples, self.seed)
+        return TargetTotals(
+            moments=Moments.of(terms),
+            term_counts=Constant(tuple(map(len, own))),
+            squares=squares,
+            weight=Range.of(rows.weight),
+            propensity=Range.of(batch.propensity),
+            event_weight=Range.of(event_weight),
+            unit_events=Range.of(terms[ONE]),
+            mass=mass,
+            unseen=unseen,
+            resamples=resamples,
+            audience=self._audience(rows, target, event_weight) if self.has_population else None,
+            bins=weight_bins(rows.weight, reward, event_weight) if self.wants_profiles else None,
+        )
+
+    def _audience(self, rows: Scored, target: Target, event_weight: Array) -> Array:
+        """Only the part of a term that the context explains varies with the population's sample.
+
+        Without a model that part is unknown, and the whole term stands in for it, which is safe.
+        """
+        logged = chosen = rows
+        if self.predictor and target.knows_all_actions:
+            logged, expected = replace(rows, reward=rows.predicted_logged), rows.predicted_target
+            chosen = Scored(np.ones(len(expected)), expected, expected, expected)
+        own = [term for estimator in self.estimators for term in estimator.terms(chosen)]
+        shared = _shared_terms(replace(logged, weight=np.ones(len(event_weight))))
+        table = np.array(shared + own)
+        return (table * event_weight) @ table.T
 
     def _score(
         self, batch: Batch, target: Target
@@ -120,3 +159,9 @@ class Plan:
         none = [np.zeros(len(batch))]
         predicted = np.concatenate(logged or none), np.concatenate(expected or none)
         return Scored(np.concatenate(weights), batch.reward, *predicted), mass, unseen
+
+
+def _shared_terms(rows: Scored) -> list[Array]:
+    above, below = np.maximum(rows.weight - 1, 0), np.maximum(1 - rows.weight, 0)
+    reward = rows.reward
+    return [np.ones(len(reward)), reward, above, above * reward, below, below * reward]

@@ -8,6 +8,7 @@ from elsewise.core.errors import listing, suggestion
 from elsewise.core.results import Diagnostics, Estimate, Notice
 from elsewise.evaluation.evidence import Evidence
 from elsewise.evaluation.support import NEGLIGIBLE, Support
+from elsewise.logs.bandit import BanditLog
 from elsewise.logs.survey import Survey
 from elsewise.stats.gamma import gamma_bounds
 
@@ -16,15 +17,16 @@ _NOTABLE = 0.1  # a relative discrepancy worth a word
 _MISMATCH_ALPHA = 1e-4
 
 
-def log_notices(survey: Survey, can_count: bool, rows_per_unit: float = 1.0) -> Iterator[Notice]:
-    """``can_count`` says that the actions' frequencies can be held against their propensities."""
-    if survey.sum_propensity > (1 - NEGLIGIBLE) * survey.n_rows:
+def log_notices(survey: Survey, log: BanditLog, rows_per_unit: float | None) -> Iterator[Notice]:
+    """A unit's rows may share their action, so frequencies prove little until its size is known."""
+    has_chances = log.roles.density is None
+    if has_chances and survey.sum_propensity > (1 - NEGLIGIBLE) * survey.n_rows:
         yield Notice(
             "deterministic_logger",
             "The propensities are 1 or nearly so: the logging policy did not explore, so the log "
             "cannot show what other actions would earn. Log with some random exploration.",
         )
-    elif can_count:
+    elif has_chances and rows_per_unit and not log.has_label_sets:
         yield from _mismatch(survey, rows_per_unit)
     if survey.reward.low == survey.reward.high:
         yield Notice(
@@ -45,7 +47,7 @@ def log_notices(survey: Survey, can_count: bool, rows_per_unit: float = 1.0) -> 
 
 def _mismatch(survey: Survey, rows_per_unit: float) -> Iterator[Notice]:
     """With true propensities, an action's inverse propensities add up to the number of rows."""
-    _, inverse, squares = survey.actions.sums.T
+    _, inverse, squares, _ = survey.actions.sums.T
     ratio, variance = inverse / survey.n_events, rows_per_unit * squares / survey.n_events**2
     rarest = rows_per_unit / (max(survey.propensity.low, 1e-50) * survey.n_rows)
     low, high = gamma_bounds(ratio, variance, rarest, _MISMATCH_ALPHA / len(ratio))

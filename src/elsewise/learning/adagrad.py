@@ -36,17 +36,24 @@ class AdaGrad:
         order = np.random.default_rng(seed).permutation(len(data))
         pieces = np.array_split(order, -(-len(data) // _BATCH))
         self._batches = [_MiniBatch(data, whole.head, rows) for rows in pieces]
-        # The paper's step of 1 suits rows of unit length. On longer ones its first move can saturate
-        # every sigmoid, and no gradient is left to undo that. So shorter steps are tried too.
+        # The paper's step of 1 suits rows of unit length. On longer ones its first move can
+        # saturate every sigmoid, and no gradient is left to undo that. So there are shorter ones.
         length = max(float(data.feature_energy[1:].sum()) ** 0.5, 1.0)
-        self._steps = descending(1.0, 0.5 / length, 3)
+        self.steps = descending(1.0, 0.5 / length, 3)
         uses = np.bincount(np.concatenate([batch.features for batch in self._batches]))
         # A feature meets the L2 penalty only in the batches that use it, so there it counts more.
         self._rarity = len(pieces) / np.maximum(uses, 1)[:, None]
 
-    def minimise(self, loss: Counterfactual, l2: float, anchor: Array, start: Array) -> Array:
+    def minimise(
+        self,
+        loss: Counterfactual,
+        l2: float,
+        anchor: Array,
+        start: Array,
+        step: float | None = None,
+    ) -> Array:
         """Of the points at which an epoch ended, return the one with the best objective."""
-        ends = (end for step in self._steps for end in self._epochs(loss, l2, anchor, start, step))
+        ends = self._epochs(loss, l2, anchor, start, step or self.steps[-1])
         return min(ends, key=lambda end: end[0])[1]
 
     def _epochs(

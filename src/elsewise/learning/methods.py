@@ -14,11 +14,11 @@ from elsewise.learning.additive import TunedAdditive, tune_additive
 from elsewise.learning.dataset import Fold
 from elsewise.learning.label_sets import rescored
 from elsewise.learning.objectives import (
+    LogSmoothedIPS,
     Objective,
     PenalisedIPS,
     PenalisedSNIPS,
     RobustIPS,
-    SmoothedIPS,
 )
 from elsewise.learning.paper import PaperSearch
 from elsewise.learning.regression import TunedRegression, tune_regression
@@ -165,7 +165,7 @@ class LogSmoothing(_Concave):
     clip: float | None = math.inf
 
     def search(self, folds: Sequence[Fold]) -> crm.Search:
-        return self._search(folds, ("log-smoothing", "smoothing"), SmoothedIPS, -0.5)
+        return self._search(folds, ("log-smoothing", "smoothing"), LogSmoothedIPS, -0.5)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -118,7 +118,7 @@ class MajorisedIPS:
 
 
 @dataclass(frozen=True)
-class SmoothedIPS:
+class LogSmoothedIPS:
     """``mean(log(1 + smoothing u)) / smoothing``, for ``u = w r >= 0`` (Sakhi et al., 2024)."""
 
     smoothing: float

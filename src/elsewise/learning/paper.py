@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -54,9 +55,9 @@ class PaperSearch:
         baseline = float(data.reward.min()) if self.baseline is None else self.baseline
         critical = critical_penalty(self.objective, records.event_weight, data.reward - baseline)
         penalties = [critical * c for c in GRID] if self.penalty is None else [self.penalty]
-        solve, judge = self._solver(data, seed), Problem(fold.validation, policy_head(data))
+        solvers, judge = self._solvers(data, seed), Problem(fold.validation, policy_head(data))
         trials = []
-        for penalty in track(penalties, "Tuning"):
+        for penalty, solve in track(list(product(penalties, solvers)), "Tuning"):
             theta = solve(Counterfactual(self.objective(penalty), clip, baseline))
             trials.append((_snips(judge.outputs(theta), fold.validation), penalty, theta))
         score, penalty, theta = max(trials, key=lambda trial: trial[0])
@@ -64,17 +65,19 @@ class PaperSearch:
         settings = {"clip": clip, "baseline": baseline, "variance_penalty": penalty}
         return Candidate(self.method, settings, score, lambda _: scorer, is_greedy=False)
 
-    def _solver(self, data: Dataset, seed: int) -> Callable[[Counterfactual], Array]:
+    def _solvers(self, data: Dataset, seed: int) -> list[Callable[[Counterfactual], Array]]:
         problem, l2 = Problem(data, policy_head(data)), self.l2 or 0.0
         zeros = np.zeros(problem.shape)
         if self.solver == "adagrad":
-            return partial(AdaGrad(data, problem, seed).minimise, l2=l2, anchor=zeros, start=zeros)
+            adagrad = AdaGrad(data, problem, seed)
+            run = partial(adagrad.minimise, l2=l2, anchor=zeros, start=zeros)
+            return [partial(run, step=step) for step in adagrad.steps]
 
         def solve(loss: Counterfactual) -> Array:
             function = partial(problem.value_and_gradient, loss=loss)
             return minimise(penalised(function, l2) if l2 else function, zeros, _STOPPING)
 
-        return solve
+        return [solve]
 
 
 def _snips(log_prob: Array, data: Dataset) -> float:

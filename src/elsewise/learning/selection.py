@@ -12,6 +12,7 @@ from elsewise.core.progress import track
 from elsewise.core.results import Notice
 from elsewise.core.types import Array
 from elsewise.learning.dataset import Dataset, Fold
+from elsewise.policies.design import Design
 from elsewise.policies.scorers import Scorer
 from elsewise.stats.beta import margins
 from elsewise.stats.summaries import Range
@@ -33,6 +34,10 @@ class Candidate:
     is_greedy: bool
     scorers: Sequence[Scorer] = ()  # as fitted on each fold
     notices: Sequence[Notice] = ()
+
+
+class Scores(Protocol):
+    def scores(self, design: Design) -> Array: ...
 
 
 class Learner(Protocol):
@@ -69,7 +74,7 @@ class Yardstick:
         return value - margins(value, *spread, (low, high), _ONE_STANDARD_ERROR)[0]
 
 
-def choices(scorer: Scorer, data: Dataset, greedy: bool) -> Iterator[tuple[slice, Distribution]]:
+def choices(scorer: Scores, data: Dataset, greedy: bool) -> Iterator[tuple[slice, Distribution]]:
     """A scorer's choices, for a few rows at a time."""
     size = rows_per_batch(len(data.space))
     rule = data.space.greedy if greedy else data.space.distribution
@@ -78,7 +83,7 @@ def choices(scorer: Scorer, data: Dataset, greedy: bool) -> Iterator[tuple[slice
         yield rows, rule(scorer.scores(data.design.take(rows)))
 
 
-def log_probs(scorer: Scorer, data: Dataset, greedy: bool = False) -> Array:
+def log_probs(scorer: Scores, data: Dataset, greedy: bool = False) -> Array:
     parts = choices(scorer, data, greedy)
     return np.concatenate([choice.log_prob(data.action[rows]) for rows, choice in parts])
 

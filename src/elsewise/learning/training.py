@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+from elsewise.actions.spaces import ActionSpace
 from elsewise.core.batch import Batch
 from elsewise.core.errors import require
 from elsewise.core.progress import track
@@ -41,8 +42,8 @@ def check_size(n_features: int, n_actions: int) -> None:
     )
 
 
-def train(log: BanditLog, learner: Learner, seed: int) -> Trained:
-    """Fit the encoder, tune the learner and refit its best candidate."""
+def first_look(log: BanditLog, seed: int) -> tuple[ActionSpace, Encoder, Batch]:
+    """One pass, for the actions, the encoder and the sample of rows that it was fitted on."""
 
     def look(batch: Batch) -> _FirstLook:
         return _FirstLook(Survey.of(batch, log.has_label_sets), Sample.of(batch, seed))
@@ -50,13 +51,18 @@ def train(log: BanditLog, learner: Learner, seed: int) -> Trained:
     first = fold(log, look, log.context)
     if first is None:
         raise log.empty_error()
-    space = first.survey.space(log)
+    space, rows = first.survey.space(log), first.sample.rows
     require(
         len(space) > 0, f"Every label set in {log.name} is empty, so there is nothing to learn."
     )
-    encoder = Encoder.fit(first.sample.rows, log.context, log.categorical)
+    encoder = Encoder.fit(rows, log.context, log.categorical)
     check_size(encoder.n_features, len(space))
-    del first
+    return space, encoder, rows
+
+
+def train(log: BanditLog, learner: Learner, seed: int) -> Trained:
+    """Fit the encoder, tune the learner and refit its best candidate."""
+    space, encoder = first_look(log, seed)[:2]
     parts = in_parallel(
         partial(Dataset.of, encoder=encoder, space=space), batches(log, log.context)
     )

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from numbers import Real
@@ -12,6 +13,8 @@ import polars as pl
 from elsewise.core.batch import Batch
 from elsewise.core.errors import InputError, require
 from elsewise.core.types import Array
+from elsewise.logs.densities import Density, names_density
+from elsewise.logs.loggers import Loggers
 from elsewise.logs.memory import is_matrix
 from elsewise.logs.names import Header, split_names
 from elsewise.logs.roles import Roles, holds_label_sets
@@ -34,7 +37,9 @@ class BanditLog:
         self.table, self.roles = table, roles
         self.context, self.categorical = tuple(context), tuple(categorical)
         self.name = table.name
-        self._keep: Callable[[Batch], Array] | None = None
+        self.is_balanced = False
+        self._steps: tuple[Callable[[Batch], Batch], ...] = ()
+        self._step_columns: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<log of {self.name}: action {self.roles.action!r}, reward {self.roles.reward!r}>"
@@ -50,18 +55,25 @@ class BanditLog:
         return self.table.partitions()
 
     def read(self, part: Part, columns: Sequence[str]) -> Iterator[Batch]:
+        columns = [*columns, *self._step_columns]
         spent = [name for name in self.roles.columns if name not in columns]
         for raw in filter(len, self.table.read(part, [*self.roles.columns, *columns])):
             found = self.roles.validate(raw, self.has_label_sets)
             added = [pl.Series(name, values) for name, values in found.items()]
             batch = Batch(raw.frame.drop(set(spent)).with_columns(added))
-            yield batch if self._keep is None else batch.filter(self._keep(batch))
+            for step in self._steps:
+                batch = step(batch) if len(batch) else batch
+            yield batch
+
+    def mapped(self, step: Callable[[Batch], Batch], columns: Sequence[str] = ()) -> Self:
+        """The same log, with every batch passed through a step that needs these columns."""
+        log = copy.copy(self)
+        log._steps, log._step_columns = (*self._steps, step), (*self._step_columns, *columns)
+        return log
 
     def where(self, keep: Callable[[Batch], Array]) -> Self:
         """The same log, confined to the rows that ``keep`` marks."""
-        subset, earlier = copy.copy(self), self._keep
-        subset._keep = keep if earlier is None else lambda batch: earlier(batch) & keep(batch)
-        return subset
+        return self.mapped(lambda batch: batch.filter(keep(batch)))
 
     def empty_error(self) -> InputError:
         return InputError(f"{self.name} has no rows. Export it again, with some decisions in it.")
@@ -75,6 +87,10 @@ def read(
     cost: str | None = None,
     propensity: str | float | None = None,
     log_propensity: str | None = None,
+    estimate_propensity: bool = False,
+    density: str | None = None,
+    logger: str | None = None,
+    logger_propensity: str | None = None,
     context: Any = None,
     categorical: str | Sequence[str] | None = None,
     weight: str | None = None,
@@ -94,6 +110,12 @@ def read(
         propensity: The column of each logged action's probability, ``"propensity"`` by
             default; or one number, for a uniform experiment.
         log_propensity: In place of ``propensity``: the column of its natural logarithm.
+        estimate_propensity: Fit the logging policy from ``context``; recorded ones are not read.
+        density: For a continuous action: the column of its density, or the logger itself, as in
+            ``"lognormal:mean=1,sigma=0.3"``.
+        logger: Where several policies wrote the log: the column that says which.
+        logger_propensity: With it, the prefix of each logger's column of the chance that it would
+            have given the logged action.
         context: Names or globs of what was known before each decision; or a NumPy or SciPy
             sparse matrix with a row for each row of ``data``. Never assumed.
         categorical: Context columns to treat as categories though they look like numbers.
@@ -106,8 +128,17 @@ def read(
     """
     require(reward is None or cost is None, "Give --reward or --cost, not both.")
     require(
-        propensity is None or log_propensity is None,
-        "Give --propensity or --log-propensity, not both.",
+        sum(each is not None for each in (propensity, log_propensity, density, logger)) <= 1,
+        "Give one of --propensity, --log-propensity, --density and --logger, not both.",
+    )
+    require(
+        (logger is None) == (logger_propensity is None),
+        "--logger and --logger-propensity go together. Give both.",
+    )
+    require(
+        not (estimate_propensity and (density or logger)),
+        "--estimate-propensity cannot go with --density or --logger. For several loggers, put the "
+        "column that names them in --context.",
     )
     outcome = cost or reward or "reward"
     chance = log_propensity or ("propensity" if propensity is None else propensity)
@@ -124,6 +155,8 @@ def read(
     )
     table = Table(data, options, [str(name) for name in (*named, *patterns) if name], extra)
     header = table.header
+    if estimate_propensity or density or logger:
+        chance, log_propensity = 1.0, None  # a placeholder, until the real ones are known
     roles = Roles(
         action=header.find(action, "Name the column of logged actions with --action."),
         reward=header.find(outcome, "Name the column of outcomes with --reward or --cost."),
@@ -132,17 +165,36 @@ def read(
         is_log_propensity=log_propensity is not None,
         weight=None if weight is None else header.find(weight),
         unit=None if unit is None else header.find(unit),
+        density=None if density is None else _density(header, density),
+        estimates_propensity=estimate_propensity,
     )
     categories = header.expand(split_names(categorical))
     columns = header.expand(patterns)
     for name in categories:
         require(name in columns, f"{name!r} is in --categorical. Add it to --context too.")
     refuse_leaks(roles, columns, table.name)
-    return BanditLog(table, roles, columns, categories)
+    require(
+        bool(columns) or not estimate_propensity,
+        "--estimate-propensity needs --context: every column that the logging policy looked at.",
+    )
+    log = BanditLog(table, roles, columns, categories)
+    if logger is not None and logger_propensity is not None:
+        loggers = Loggers(table, roles, logger, logger_propensity)
+        for name in loggers.columns:
+            refuse_leaks(replace(roles, propensity=name), columns, table.name)
+        log = log.mapped(loggers.balance, [loggers.column, *loggers.columns])
+        log.is_balanced = True
+    return log
+
+
+def _density(header: Header, given: str) -> Density | str:
+    is_family = names_density(given) and given not in header
+    return Density.parse(given, header) if is_family else header.find(given)
 
 
 def refuse_leaks(roles: Roles, context: Sequence[str], source: str) -> None:
     meanings = {
+        roles.density: "density",
         roles.propensity: "propensity",
         roles.weight: "event weight",
         roles.action: "action",
@@ -165,7 +217,7 @@ def _propensity(header: Header, given: str | float) -> str | float:
         return header.find(
             str(given),
             "Name the column of logging probabilities with --propensity, or pass one number "
-            "for a uniform experiment.",
+            "for a uniform experiment. If none were logged, see --estimate-propensity.",
         )
     require(
         0 < number <= 1,

@@ -10,6 +10,7 @@ from elsewise.core.batch import Batch
 from elsewise.core.ids import Ids, flatten, nest, rows_with
 from elsewise.core.types import Array
 from elsewise.core.values import as_keys, as_numbers, is_text
+from elsewise.logs.densities import Density
 
 _SMALLEST_PROPENSITY = 1e-300
 _LARGEST_MAGNITUDE = 1e50  # so that squares of weighted rewards stay finite
@@ -24,31 +25,63 @@ class Roles:
     is_log_propensity: bool
     weight: str | None
     unit: str | None
+    density: Density | str | None = None  # of a continuous action
+    estimates_propensity: bool = False
 
     @property
     def columns(self) -> list[str]:
         roles = (self.action, self.reward, self.propensity, self.weight, self.unit)
-        return [name for name in roles if isinstance(name, str)]
+        density = self.density.columns if isinstance(self.density, Density) else [self.density]
+        return [name for name in (*roles, *density) if isinstance(name, str)]
 
     def validate(self, raw: Batch, label_sets: bool) -> dict[str, pl.Series | Array]:
         """Read the role columns of a raw batch into the reserved ones."""
-        propensity = reserved.LOG_PROPENSITY if self.is_log_propensity else reserved.PROPENSITY
-        found: dict[str, pl.Series | Array] = {
-            reserved.ACTION: read_actions(raw, self.action, label_sets),
-            propensity: self._propensity(raw),
-            reserved.REWARD: self._reward(raw),
-        }
+        found = self._listed(raw, label_sets) if self.density is None else self._continuous(raw)
+        found[reserved.REWARD] = self._reward(raw)
         if self.weight is not None:
-            found[reserved.EVENT_WEIGHT] = raw.numbers(
-                self.weight,
-                lambda weight: (weight > 0) & (weight < _LARGEST_MAGNITUDE),
-                "an event weight must be a number above 0: how many events the row stands for. "
-                "Correct it or remove the row.",
-            )
+            found[reserved.EVENT_WEIGHT] = self.event_weight(raw)
         if self.unit is not None:
             units = as_keys(read_ids(raw, self.unit, "a unit"))
             found[reserved.IDENTITY] = units.hash(seed=0)
         return found
+
+    def _listed(self, raw: Batch, label_sets: bool) -> dict[str, pl.Series | Array]:
+        propensity = reserved.LOG_PROPENSITY if self.is_log_propensity else reserved.PROPENSITY
+        return {
+            reserved.ACTION: read_actions(raw, self.action, label_sets),
+            propensity: self._propensity(raw),
+        }
+
+    def _continuous(self, raw: Batch) -> dict[str, pl.Series | Array]:
+        rule = "a continuous action must be a finite number. Fill it in or remove the row."
+        amount = raw.numbers(self.action, lambda x: np.abs(x) < _LARGEST_MAGNITUDE, rule)
+        if isinstance(self.density, Density):
+            log_density = self.density.log_density(raw, amount)
+            rule = "the logger's density all but rules that out. Check --density."
+            raw.refuse(~(log_density > np.log(_SMALLEST_PROPENSITY)), self.action, rule)
+        else:
+            rule = "a density must be a finite number above 0. Export it unrounded."
+            density = raw.numbers(
+                str(self.density), lambda d: (d > 0) & (d < _LARGEST_MAGNITUDE), rule
+            )
+            log_density = np.log(density)
+        # There are no ids to tally, so all rows share one.
+        same = np.zeros(len(raw), dtype=np.int8)
+        return {
+            reserved.ACTION: same,
+            reserved.AMOUNT: amount,
+            reserved.LOG_PROPENSITY: log_density,
+        }
+
+    def event_weight(self, raw: Batch) -> Array:
+        if self.weight is None:
+            return np.ones(len(raw))
+        return raw.numbers(
+            self.weight,
+            lambda weight: (weight > 0) & (weight < _LARGEST_MAGNITUDE),
+            "an event weight must be a number above 0: how many events the row stands for. "
+            "Correct it or remove the row.",
+        )
 
     def _reward(self, raw: Batch) -> Array:
         values = raw.numbers(

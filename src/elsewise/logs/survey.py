@@ -20,11 +20,13 @@ MAX_ACTIONS = 100_000
 
 @dataclass(frozen=True, eq=False)
 class ActionTally:
-    """For each action or label: sums of the event weight ``s``, of ``s / p`` and of its square."""
+    """For each action or label: sums of the event weight ``s``, of ``s / p``, of its square, and
+    of 1.
+    """
 
     position: dict[str, int]
     ids: list[Any]
-    sums: Array  # [n_actions, 3]
+    sums: Array  # [n_actions, 4]
 
     def __post_init__(self) -> None:
         require(
@@ -37,7 +39,7 @@ class ActionTally:
     def of(cls, batch: Batch, label_sets: bool) -> Self:
         ids = batch.action
         inverse = batch.event_weight / np.maximum(batch.propensity, 1e-50)  # so that it squares
-        terms = [batch.event_weight, inverse, inverse * inverse]
+        terms = [batch.event_weight, inverse, inverse * inverse, np.ones(len(batch))]
         if label_sets:
             terms = [np.repeat(term, np.diff(flatten(batch[ACTION])[1])) for term in terms]
         sums = [np.bincount(ids.codes, term, len(ids.keys)) for term in terms]
@@ -93,9 +95,8 @@ class Survey(Fieldwise):
     @property
     def fingerprint(self) -> str:
         """Recognises the same rows in another file, order or format."""
-        return (
-            f"{self.n_rows} {len(self.actions.ids)} {self.sum_reward:.8g} {self.sum_propensity:.8g}"
-        )
+        # Neither propensities nor event weights enter, since either may have been fitted.
+        return f"{self.n_rows} {(self.actions.sums[:, 3] ** 2).sum():.0f} {self.sum_reward:.8g}"
 
     def reward_bounds(self, is_cost: bool) -> Bounds:
         """The observed range. A constant reward may be one side of a rare event."""

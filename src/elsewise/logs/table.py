@@ -42,10 +42,11 @@ class Table:
         expected: Sequence[str] = (),
         extra: Mapping[str, Any] | None = None,
     ) -> None:
+        self.options = options or FileOptions()
         if isinstance(data, str | os.PathLike):
             require(not extra, "Arrays cannot be mixed with a file. Name its columns instead.")
             self.name = str(data)
-            self._parts = _file_parts(data, options or FileOptions(), expected)
+            self._parts = _file_parts(data, self.options, expected)
         else:
             self.name = MemoryTable.name
             self._parts = [Part(MemoryTable(data, extra or {}), "")]

@@ -3,7 +3,6 @@
 import math
 import os
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,8 @@ from scipy import sparse
 
 from elsewise.core.errors import require, require_known
 from elsewise.core.types import Array
+from elsewise.learning.classifier import logistic
 from elsewise.learning.dataset import Dataset
-from elsewise.learning.lbfgs import Stopping, minimise, penalised
-from elsewise.learning.losses import Likelihood
 from elsewise.learning.problem import Problem, one_blas_thread, policy_head
 from elsewise.learning.training import check_size
 from elsewise.logs.bandit import BanditLog, read
@@ -26,7 +24,6 @@ from elsewise.simulation.labelled import Labelled, read_svmlight
 
 MAX_CELLS = 1_000_000_000
 FEEDBACKS = ("hamming", "exact")
-_STOPPING = Stopping(tolerance=1e-7, max_iterations=500)
 _SMALLEST_LOG_PROPENSITY = -690
 
 
@@ -38,11 +35,8 @@ def fit_classifier(data: Labelled, strength: float, start: Array | None = None) 
     zeros, n = np.zeros(len(data)), len(data)
     rows = Dataset(data.space, data.design(), data.truth, zeros, zeros, np.ones(n), np.arange(n))
     check_size(rows.design.n_features, len(data.space))
-    problem, l2 = Problem(rows, policy_head(rows)), 1 / (strength * n)
-    function = penalised(partial(problem.value_and_gradient, loss=Likelihood()), l2)
     with one_blas_thread():
-        start = np.zeros(problem.shape) if start is None else start
-        return minimise(function, start, _STOPPING, rows.feature_energy[:, None] / 8 + l2)
+        return logistic(rows, Problem(rows, policy_head(rows)), 1 / (strength * n), start)
 
 
 def labels_right(chances: Array, data: Labelled) -> float:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import pdtr
 
 from elsewise.core.batch import ROW, Batch
 from elsewise.core.types import Array
 
 _SAMPLE_ROWS = 500_000
 _SAMPLE_BYTES = 1 << 27
+_RESAMPLE_CELLS = 1 << 17
 
 
 def _mix(state: Array) -> Array:
@@ -21,10 +23,30 @@ def _mix(state: Array) -> Array:
     return state ^ (state >> np.uint64(31))
 
 
+def _bits(identity: Array, seed: int, purpose: str) -> Array:
+    salt = _mix(np.array([zlib.crc32(f"{seed} {purpose}".encode())], dtype=np.uint64))
+    return _mix(_mix(identity) ^ salt)
+
+
 def uniform(identity: Array, seed: int, purpose: str) -> Array:
     """Draw one number in [0, 1) per identity. Draws for different purposes are independent."""
-    salt = _mix(np.array([zlib.crc32(f"{seed} {purpose}".encode())], dtype=np.uint64))
-    return (_mix(_mix(identity) ^ salt) >> np.uint64(11)) * 2.0**-53
+    return (_bits(identity, seed, purpose) >> np.uint64(11)) * 2.0**-53
+
+
+def resampled_sums(terms: Array, identity: Array, n_resamples: int, seed: int) -> Array:
+    """Sum ``[k, n]`` terms with a Poisson(1) count for each identity, once for each resample."""
+    # A 16-bit draw is fine enough for a count, so one hash serves four resamples.
+    count_of = np.searchsorted(pdtr(np.arange(12), 1), (np.arange(1 << 16) + 0.5) / (1 << 16))
+    count_of, streams = (
+        count_of.astype(float),
+        _mix(np.arange(-(-n_resamples // 4), dtype=np.uint64)),
+    )
+    bits, sums = _bits(identity, seed, "bootstrap"), np.zeros((len(terms), 4 * len(streams)))
+    size = max(_RESAMPLE_CELLS // n_resamples, 1)
+    for at in range(0, len(bits), size):
+        draws = _mix(bits[at : at + size, None] ^ streams).view(np.uint16)
+        sums += terms[:, at : at + size] @ count_of[draws]
+    return sums.T[:n_resamples]
 
 
 def folds(identity: Array, n_folds: int, seed: int, purpose: str) -> Array:

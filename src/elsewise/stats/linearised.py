@@ -22,6 +22,9 @@ class Linearised:
     def chain(cls, value: float, partials: Sequence[float], inputs: Sequence[Self]) -> Self:
         return cls(value, np.array(partials) @ np.array([part.gradient for part in inputs]))
 
+    def __add__(self, other: Self) -> Self:
+        return self - other.scaled(-1.0)
+
     def __sub__(self, other: Self) -> Self:
         return self.chain(self.value - other.value, (1.0, -1.0), (self, other))
 

@@ -14,11 +14,11 @@ from elsewise.core.errors import require
 from elsewise.estimators.weights import require_positive
 from elsewise.learning.losses import log_ceiling
 from elsewise.learning.objectives import (
+    LogSmoothedIPS,
     Objective,
     PenalisedIPS,
     PenalisedSNIPS,
     RobustIPS,
-    SmoothedIPS,
 )
 
 
@@ -96,7 +96,9 @@ def log_smoothing_loss(
 ) -> Tensor:
     """Minus ``mean(log(1 + smoothing w r)) / smoothing``. Try ``1 / sqrt(n)`` for the whole log."""
     require_positive("smoothing", smoothing)
-    return _loss(SmoothedIPS(smoothing), log_prob, log_propensity, _non_negative(reward), math.inf)
+    return _loss(
+        LogSmoothedIPS(smoothing), log_prob, log_propensity, _non_negative(reward), math.inf
+    )
 
 
 def kl_robust_loss(

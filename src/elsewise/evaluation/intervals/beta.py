@@ -1,7 +1,6 @@
-"""Interval methods. Each bounds a target's value, its lift, and the logged mean."""
+"""The default interval."""
 
 import math
-from abc import ABC, abstractmethod
 
 from scipy.special import ndtri, stdtrit
 
@@ -9,38 +8,14 @@ from elsewise.core.contracts import Estimator
 from elsewise.core.types import Bounds
 from elsewise.estimators.formulas import SNIPS
 from elsewise.evaluation.evidence import Evidence
+from elsewise.evaluation.intervals.method import IntervalMethod, around, defined
 from elsewise.evaluation.totals import ABOVE, ABOVE_REWARD, BELOW, BELOW_REWARD
 from elsewise.stats import beta
-from elsewise.stats.linearised import Linearised
 
 
-def hull(first: Bounds, second: Bounds) -> Bounds:
-    return min(first[0], second[0]), max(first[1], second[1])
-
-
-def around(centre: float, margins: Bounds) -> Bounds:
-    return centre - margins[0], centre + margins[1]
-
-
-class IntervalMethod(ABC):
-    """``estimate`` is always defined, and so is SNIPS."""
-
-    name: str
-
-    @abstractmethod
-    def logged(self, evidence: Evidence, alpha: float) -> Bounds: ...
-
-    @abstractmethod
-    def value(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds: ...
-
-    @abstractmethod
-    def lift(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds: ...
-
-
-def defined(evidence: Evidence, estimator: Estimator) -> Linearised:
-    estimate = evidence.estimate(estimator)
-    assert estimate is not None
-    return estimate
+def joined(gain: Bounds, loss: Bounds) -> Bounds:
+    """The margins of a difference, from those of its sides: MOVER (Zou and Donner, 2008)."""
+    return math.hypot(gain[0], loss[1]), math.hypot(gain[1], loss[0])
 
 
 class Beta(IntervalMethod):
@@ -51,6 +26,7 @@ class Beta(IntervalMethod):
     """
 
     name = "beta"
+    takes_fitted_weights = True
 
     def _margins(
         self, evidence: Evidence, mean: float, variance: float, event: float, alpha: float
@@ -73,8 +49,7 @@ class Beta(IntervalMethod):
 
     def lift(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
         """The lift is the mass that the target moves, times the gap in reward between where it
-        puts that mass and where it takes it from. Each of the two gets its own skewed interval,
-        and they are joined as in MOVER (Zou and Donner, 2008).
+        puts that mass and where it takes it from. Each of the two gets its own skewed interval.
         """
         means, squares = evidence.means, evidence.totals.squares
         lift = defined(evidence, estimator) - evidence.logged
@@ -103,6 +78,4 @@ class Beta(IntervalMethod):
             event = evidence.event_share(square, mass) if mass.value else 1e9
             below, above = self._margins(evidence, side.value / size, own, event, alpha)
             margins.append((size * below, size * above))
-        (gain_below, gain_above), (loss_below, loss_above) = margins
-        joined = math.hypot(gain_below, loss_above), math.hypot(gain_above, loss_below)
-        return around(lift.value, joined)
+        return around(lift.value, joined(*margins))

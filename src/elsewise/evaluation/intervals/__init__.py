@@ -1,0 +1,1 @@
+"""Interval methods. Each bounds a target's value, its lift, and the logged mean."""

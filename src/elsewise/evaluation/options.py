@@ -1,0 +1,57 @@
+"""What an evaluation is asked for, checked before any row is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from elsewise.core.contracts import Estimator
+from elsewise.core.errors import require
+from elsewise.estimators.names import AUTO, Family, parse_estimator
+from elsewise.evaluation.intervals.method import IntervalMethod
+from elsewise.evaluation.intervals.names import parse_interval
+
+EstimatorSpec = str | Estimator
+Asked = Estimator | Family | None  # None stands for ``auto``
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    estimators: dict[str, Asked]  # by name as typed
+    interval: IntervalMethod
+    confidence: float
+    seed: int
+    predictions: str | None = None
+    by: str | None = None
+    population: Any = None
+    density_ratio: str = "classifier"
+    wants_profiles: bool = False
+
+    def __post_init__(self) -> None:
+        require(
+            0.5 <= self.confidence < 1,
+            f"--confidence is {self.confidence}, but it must be from 0.5 to below 1, such as 0.95.",
+        )
+
+    @classmethod
+    def of(
+        cls, estimators: EstimatorSpec | Sequence[EstimatorSpec], interval: str, **others: Any
+    ) -> Self:
+        return cls(estimators=_named(estimators), interval=parse_interval(interval), **others)
+
+
+def members(asked: Asked) -> list[Estimator]:
+    if isinstance(asked, Family):
+        return list(asked.members.values())
+    return [] if asked is None else [asked]
+
+
+def _named(specs: EstimatorSpec | Sequence[EstimatorSpec]) -> dict[str, Asked]:
+    named: dict[str, Asked] = {}
+    for spec in (specs if isinstance(specs, list | tuple) else [specs]) or [AUTO]:
+        if isinstance(spec, str):
+            named[spec] = None if spec.strip().lower() == AUTO else parse_estimator(spec)
+        else:
+            is_estimator = hasattr(spec, "terms") and not isinstance(spec, type)
+            require(is_estimator, f"{spec!r} is no estimator. Pass a name, or one like ew.DR().")
+            named[repr(spec)] = spec  # type: ignore[assignment]
+    return named

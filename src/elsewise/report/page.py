@@ -1,0 +1,76 @@
+"""One self-contained page, with the verdict first."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from elsewise.core.files import atomic_write
+from elsewise.core.results import Evaluation, TargetResult
+from elsewise.core.types import PathLike
+from elsewise.evaluation.profile import Profile
+from elsewise.report import charts
+
+_MOST_ACTIONS, _MOST_CHARTED = 12, 20
+_MEANINGS = {
+    "better": "beats the logging policy",
+    "worse": "loses to the logging policy",
+    "cannot tell": "may be better or worse than the logging policy",
+}
+
+
+def _verdict(evaluation: Evaluation, target: TargetResult, reach: float) -> dict[str, Any]:
+    outcome, logged = evaluation.outcome, evaluation.logged
+    lift, interval = evaluation._cells(target.lift, target.lift_interval, "+")
+    baseline = outcome.own(logged.value or 0.0)
+    # A percentage of a mean that may be zero says nothing.
+    has_scale = target.lift is not None and min(outcome.own_interval(logged.interval)) > 0
+    low, high = (50 + 48 * end / reach for end in outcome.own_interval(target.lift_interval))
+    return {
+        "target": target,
+        "meaning": _MEANINGS[target.verdict],
+        "logged": evaluation._cells(logged.value, logged.interval)[0],
+        "value": evaluation._cells(target.value, target.interval)[0],
+        "lift": lift,
+        "relative": f"{outcome.own(target.lift or 0.0) / baseline:+.1%}" if has_scale else None,
+        "range": interval.strip("[]").replace(", ", " to "),
+        "bar": (low, high - low),
+        "dot": None if target.lift is None else 50 + 48 * outcome.own(target.lift) / reach,
+    }
+
+
+def _actions(profile: Profile) -> list[tuple[str, float, float]]:
+    ranked = sorted(profile.actions.items(), key=lambda item: -max(item[1]))
+    return [(name, *shares) for name, shares in ranked[:_MOST_ACTIONS]]
+
+
+def _study(evaluation: Evaluation, target: TargetResult, profile: Profile) -> dict[str, Any]:
+    return {
+        "target": target,
+        "weights": charts.weights(profile),
+        "sensitivity": charts.sensitivity(
+            profile, evaluation.logged.value or 0, evaluation.outcome
+        ),
+        "actions": _actions(profile),
+        "n_actions": len(profile.actions),
+    }
+
+
+def write_report(
+    evaluation: Evaluation, profiles: Sequence[Profile], note: str, path: PathLike
+) -> None:
+    targets = evaluation.targets
+    reach = max(abs(end) for target in targets for end in target.lift_interval) or 1.0
+    charted = list(zip(targets, profiles, strict=True))[:_MOST_CHARTED]
+    pages = Environment(
+        loader=PackageLoader("elsewise.report", "."), autoescape=True, undefined=StrictUndefined
+    )
+    page = pages.get_template("page.html").render(
+        evaluation=evaluation,
+        note=note,
+        level=f"{evaluation.confidence * 100:g}%",
+        verdicts=[_verdict(evaluation, target, reach) for target in targets],
+        studies=[_study(evaluation, *pair) for pair in charted],
+    )
+    with atomic_write(path) as stream:
+        stream.write(page.encode(errors="backslashreplace"))

@@ -1,0 +1,1 @@
+"""Weights that have to be fitted: estimated propensities, and density ratios."""

@@ -1,0 +1,139 @@
+"""A new audience: how much more often it shows each context than the log does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from elsewise.actions.spaces import OneOf
+from elsewise.core.batch import EVENT_WEIGHT, IDENTITY, ROW, SOURCE, Batch
+from elsewise.core.contracts import Log
+from elsewise.core.errors import InputError, require, require_known
+from elsewise.core.results import Notice, Population
+from elsewise.core.types import Array
+from elsewise.engines.local import fold
+from elsewise.learning.classifier import CrossFit, tune_classifier
+from elsewise.learning.dataset import Dataset
+from elsewise.learning.problem import one_blas_thread
+from elsewise.logs.bandit import MATRIX_COLUMN, BanditLog
+from elsewise.logs.memory import is_matrix
+from elsewise.logs.source import FileOptions, first_line
+from elsewise.logs.table import Table
+from elsewise.policies.encoder import Encoder
+from elsewise.reweighting.ulsif import ULSIF
+from elsewise.stats.draws import Sample
+
+RATIO_METHODS = ("classifier", "ulsif")
+_FEWEST_ROWS = 20
+_LOG_RANGE = 60.0  # of a ratio, so that no row's weight is 0 or infinite
+_NOTABLE, _STANDARD_ERRORS = 0.1, 3.0
+_FEW_SHARE = 0.05
+_KERNEL_WIDTH = 128
+
+
+def sampled(log: Log, name: str, columns: Sequence[str], seed: int) -> Batch:
+    sample = fold(log, lambda batch: Sample.of(batch, seed), columns)
+    require(
+        sample is not None and len(sample.rows) >= _FEWEST_ROWS,
+        f"{name} has fewer than {_FEWEST_ROWS} rows, which is too few to compare audiences.",
+    )
+    assert sample is not None
+    return sample.rows
+
+
+def contexts(data: Any, columns: Sequence[str] = (), options: FileOptions | None = None) -> Table:
+    table = Table({MATRIX_COLUMN: data} if is_matrix(data) else data, options, columns)
+    for name in columns:
+        table.header.find(name, "The population needs every context column.")
+    return table
+
+
+class DensityRatio:
+    def __init__(
+        self,
+        old: Batch,
+        new: Batch,
+        columns: Sequence[str],
+        categorical: Sequence[str],
+        method: str,
+        seed: int,
+    ) -> None:
+        require_known("density ratio", method, RATIO_METHODS)
+        try:
+            both = Batch.concat(
+                [Batch(b.frame[[*columns, SOURCE, ROW, IDENTITY]]) for b in (old, new)]
+            )
+        except pl.exceptions.PolarsError as error:
+            raise InputError(
+                f"The population's columns are not of the log's kinds ({first_line(error)}). "
+                "Export both alike."
+            ) from None
+        self._encoder = Encoder.fit(both, columns, categorical)
+        side, zeros = np.repeat([0, 1], [len(old), len(new)]), np.zeros(len(both))
+        events = np.append(old.event_weight / old.event_weight.mean(), np.ones(len(new)))
+        design = self._encoder.encode(both)[0]
+        data = Dataset(OneOf((0, 1)), design, side, zeros, zeros, events, both.identity)
+        self._log_sizes = np.log(len(old) / len(new))
+        self._model: ULSIF | CrossFit
+        with one_blas_thread():
+            if method == "ulsif":
+                self.name, self._model = "uLSIF", ULSIF.fit(data, seed)
+            else:
+                classifier = tune_classifier(data, seed)
+                self.name, self._model = classifier.name, CrossFit(classifier, data, seed)
+
+    def _log_ratio(self, batch: Batch) -> Array:
+        design = self._encoder.encode(batch)[0]
+        if isinstance(self._model, ULSIF):
+            return np.log(self._model.ratio(design) + 1e-300)
+        scores = self._model.scores(design, batch.identity)
+        return scores[:, 1] - scores[:, 0] + self._log_sizes
+
+    def __call__(self, batch: Batch) -> Array:
+        log_ratio = np.concatenate([self._log_ratio(p) for p in batch.split(_KERNEL_WIDTH)])
+        return np.exp(np.clip(log_ratio, -_LOG_RANGE, _LOG_RANGE))
+
+
+def for_population(
+    log: BanditLog, population: Any, method: str, seed: int
+) -> tuple[BanditLog, Population]:
+    """The log with its rows weighted to look like the population."""
+    require(bool(log.context), "--population needs --context: the columns in which it differs.")
+    table = contexts(population, log.context, replace(log.table.options, format=None))
+    old = sampled(log, log.name, log.context, seed)
+    new = sampled(table, table.name, log.context, seed)
+    ratio = DensityRatio(old, new, log.context, log.categorical, method, seed)
+
+    def weigh(batch: Batch) -> Batch:
+        column = pl.Series(EVENT_WEIGHT, batch.event_weight * ratio(batch))
+        return Batch(batch.frame.with_columns(column))
+
+    # The ratio's mean over the log is the share of the population that is like some of the log.
+    weight = ratio(old) * old.event_weight / old.event_weight.mean()
+    noise = _STANDARD_ERRORS * np.sqrt(weight.var() / len(old))
+    shortfall = float(1 - weight.mean())
+    facts = Population(
+        rows=len(new),
+        model=ratio.name,
+        effective_share=float(weight.mean() ** 2 / np.mean(weight**2)),
+        uncovered=shortfall if shortfall > max(noise, _NOTABLE) else 0.0,
+    )
+    return log.mapped(weigh, log.context), facts
+
+
+def population_notices(facts: Population) -> list[Notice]:
+    if facts.uncovered:
+        message = (
+            f"About {facts.uncovered:.0%} of the population is unlike any row of the log. The "
+            "intervals allow for any outcome there. Log some decisions for that audience."
+        )
+        return [Notice("population_uncovered", message)]
+    if facts.effective_share < _FEW_SHARE:
+        message = (
+            f"The population is so unlike the log that only {facts.effective_share:.1%} of the "
+            "log's rows count in effect. Log some decisions for that audience."
+        )
+        return [Notice("population_distant", message)]
+    return []
