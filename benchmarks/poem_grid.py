@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/poem_grid.py DATA_FOLDER DATASET [RUNS]
 
-Both get the same logs, cap, penalties, tolerances and rule of selection.
+Both get the same logs, cap, penalties, tolerances and rule of selection. That rule is noisy, so the
+test loss is also compared penalty by penalty, as a mean over the grid.
 """
 
 import sys
@@ -14,6 +15,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
+import elsewise as ew
 from elsewise.learning.paper import GRID, cap
 from elsewise.reproduce.multilabel import find_source, read_split
 from elsewise.reproduce.poem_run import Experiment, hamming
@@ -49,31 +51,42 @@ def plain_grid(fold):
         start = np.zeros(shape).ravel()
         return minimize(objective, start, (penalty,), "L-BFGS-B", True, options=OPTIONS).x
 
-    def snips(flat):
-        scores = matrix(validation.design) @ flat.reshape(shape)
+    def snips(theta):
+        scores = matrix(validation.design) @ theta
         return np.average(validation.reward, weights=weights(scores, validation))
 
     critical = reward.mean() / (reward.std(ddof=1) / np.sqrt(n))
-    return max((fit(share * critical) for share in GRID), key=snips).reshape(shape)
+    fits = {share * critical: fit(share * critical).reshape(shape) for share in GRID}
+    return max(fits.values(), key=snips), fits
+
+
+def our_fit(fold, penalty):
+    (candidate,) = ew.POEM(tuning="paper", baseline=0, variance_penalty=penalty).tune([fold], 0)
+    return candidate.refit(fold.training).weights
 
 
 def main(folder, name, n_runs=10):
     train, test = read_split(Path(folder), find_source(Path(folder), name))
     Experiment(train.take(slice(200)), 0).score("IPS(B)", test)  # loads the compiled kernels
+
+    def loss(*thetas):
+        return np.mean([hamming(expit(test.design() @ theta), test) for theta in thetas])
+
     runs = []
     for seed in range(int(n_runs)):
         experiment = Experiment(train, seed)
         ours = experiment.score("POEM(B)", test)
         start = time.perf_counter()
-        theta = plain_grid(experiment.fold)
-        seconds = time.perf_counter() - start
-        loss = hamming(expit(test.design() @ theta), test)
-        runs.append([ours.seconds, ours.expected, seconds, loss])
-        print(f"run {seed}:", *(f"{value:8.3f}" for value in runs[-1]), file=sys.stderr, flush=True)
-    ours_seconds, ours_loss, seconds, loss = np.mean(runs, axis=0)
-    print(f"elsewise              {ours_seconds:8.2f} s   test loss {ours_loss:.3f}")
-    print(f"plain NumPy and SciPy {seconds:8.2f} s   test loss {loss:.3f}")
-    print(f"ratio                 {seconds / ours_seconds:8.1f}")
+        chosen, fits = plain_grid(experiment.fold)
+        plain = time.perf_counter() - start, loss(chosen), loss(*fits.values())
+        our_fits = [our_fit(experiment.fold, penalty) for penalty in fits]
+        runs.append([(ours.seconds, ours.expected, loss(*our_fits)), plain])
+        print(f"run {seed}:", np.round(runs[-1], 3).tolist(), file=sys.stderr, flush=True)
+    means = np.mean(runs, axis=0)
+    print(f"{'':22}{'seconds':>10}{'test loss':>12}{'over the grid':>16}")
+    for label, (seconds, *losses) in zip(["elsewise", "plain NumPy and SciPy"], means, strict=True):
+        print(f"{label:22}{seconds:10.2f}{losses[0]:12.3f}{losses[1]:16.3f}")
+    print(f"{'ratio':22}{means[1, 0] / means[0, 0]:10.1f}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The main job on public logs, through the command line."""
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -50,3 +51,13 @@ def test_norm_poem_beats_the_greedy_logger(shared, name, greedy_logger):
     chosen = ew.predict(fit.policy, folder / "test.csv.gz", greedy=True)["action"]
 
     assert (chosen == pl.read_csv(folder / "test.csv.gz")["label"]).mean() > greedy_logger
+
+
+def test_on_hillstrom_the_default_interval_is_as_narrow_as_the_normal_one(cli, shared):
+    log = shared / "data/hillstrom/hillstrom.csv.xz"
+    default, normal = (
+        cli("evaluate", log, HILLSTROM, ["--target", "always:Mens E-Mail"], flag).json["targets"][0]
+        for flag in ("", "--interval normal")
+    )
+    for key in ("interval", "lift_interval"):
+        assert np.ptp(default[key]) == pytest.approx(np.ptp(normal[key]), rel=0.1)

@@ -34,6 +34,14 @@ def poem(
 
 
 @app.command()
+def narita(data: AnyData = None, runs: Runs = 2000, seed: Seed = 0, json: Json = False) -> None:
+    """The variance that estimated propensities save (Narita, Yasui and Yata, 2019)."""
+    from elsewise.reproduce.narita import reproduce_narita
+
+    show(reproduce_narita(data, runs, seed), json)
+
+
+@app.command()
 def banditnet(
     data: AnyData = None,
     dataset: Annotated[

@@ -87,13 +87,21 @@ class Evidence:
     def clump(self) -> float:
         """How many events one more reward stands for, given down-sampling and repeated units."""
         mean = self.logged.value
-        spread = self.totals.squares.reward / self.n_events - mean**2
+        spread = self.totals.powers.reward.squares / self.n_events - mean**2
         if spread <= 1e-12 * mean**2:
             return self.n_events / self.effective_units
         design_effect = self.variance(self.logged) * self.n_events / spread
         return max(design_effect, self.totals.event_weight.low)
 
-    def event_share(self, square: float, mean: Linearised) -> float:
-        """The share of a total that one more reward on a row of typical weight would carry."""
-        total = mean.value * self.n_events
-        return self.clump * (square / total) / total
+    def event_share(self, weight: float, mean: Linearised) -> float:
+        """The share of a total weight that one more reward on a row of this weight would carry."""
+        return self.clump * weight / (mean.value * self.n_events)
+
+    @cached_property
+    def has_known_lumps(self) -> bool:
+        """Are the rows independent, with rewards only at the two ends of their range?"""
+        (low, high), totals = self.bounds, self.totals
+        between = (low + high) * self.logged.value - low * high
+        between -= totals.powers.reward.squares / self.n_events
+        is_binary = between <= 1e-9 * max(low * low, high * high)
+        return bool(is_binary and totals.unit_events.high <= totals.event_weight.high)

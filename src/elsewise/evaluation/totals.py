@@ -23,20 +23,31 @@ ONE, REWARD, ABOVE, ABOVE_REWARD, BELOW, BELOW_REWARD, N_SHARED_TERMS = range(7)
 
 
 @dataclass(frozen=True, eq=False)
-class Squares(Fieldwise):
-    """Event-weighted sums of squares, row by row even where the moments are by unit."""
+class Powers(Fieldwise):
+    """Event-weighted sums, row by row even where the moments are by unit."""
 
-    reward: float
-    above: float
-    below: float
-    weight: float
+    squares: float
+    cubes: float
+
+    @classmethod
+    def of(cls, values: Array, event_weight: Array) -> Self:
+        squares = event_weight * values * values
+        return cls(float(squares.sum()), float(squares @ values))
+
+
+@dataclass(frozen=True, eq=False)
+class RowPowers(Fieldwise):
+    reward: Powers
+    above: Powers
+    below: Powers
+    weight: Powers
 
 
 @dataclass(frozen=True, eq=False)
 class TargetTotals(Fieldwise):
     moments: Moments
     term_counts: "Constant"
-    squares: Squares
+    powers: RowPowers
     weight: Range
     propensity: Range
     event_weight: Range
@@ -96,12 +107,8 @@ class Plan:
         terms = shared + [term for terms in own for term in terms]
         if EVENT_WEIGHT in batch.frame:
             terms = [term * event_weight for term in terms]
-        squares = Squares(
-            reward=float(terms[REWARD] @ reward),
-            above=float(terms[ABOVE] @ shared[ABOVE]),
-            below=float(terms[BELOW] @ shared[BELOW]),
-            weight=(event_weight * rows.weight) @ rows.weight,
-        )
+        raised = reward, shared[ABOVE], shared[BELOW], rows.weight
+        powers = RowPowers(*(Powers.of(values, event_weight) for values in raised))
         if units:
             terms = [np.bincount(units[1], term) for term in terms]
         resamples = None
@@ -111,7 +118,7 @@ class Plan:
         return TargetTotals(
             moments=Moments.of(terms),
             term_counts=Constant(tuple(map(len, own))),
-            squares=squares,
+            powers=powers,
             weight=Range.of(rows.weight),
             propensity=Range.of(batch.propensity),
             event_weight=Range.of(event_weight),

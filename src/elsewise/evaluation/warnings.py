@@ -114,7 +114,7 @@ def weight_notices(evidence: Evidence, facts: Diagnostics) -> Iterator[Notice]:
         )
     # Where the variance is under control, the largest square is a vanishing share of their sum.
     largest = facts.max_weight**2 * evidence.totals.event_weight.low
-    if facts.max_weight > 10 and largest > _NOTABLE * evidence.totals.squares.weight:
+    if facts.max_weight > 10 and largest > _NOTABLE * evidence.totals.powers.weight.squares:
         yield Notice(
             "heavy_weight_tail",
             f"One row has a weight of {facts.max_weight:,.0f}, far beyond most, so larger ones may "

@@ -70,8 +70,8 @@ class Yardstick:
         share /= share.sum()
         value = float(share @ self._reward)
         excess = share * (self._reward - value)
-        spread = float(excess @ excess), float(share @ share)
-        return value - margins(value, *spread, (low, high), _ONE_STANDARD_ERROR)[0]
+        variance, event = float(excess @ excess), float(share @ share)
+        return value - margins(value, variance, (event, event), (low, high), _ONE_STANDARD_ERROR)[0]
 
 
 def choices(scorer: Scores, data: Dataset, greedy: bool) -> Iterator[tuple[slice, Distribution]]:

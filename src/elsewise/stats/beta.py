@@ -16,17 +16,17 @@ from elsewise.core.types import Bounds
 _NORMAL_ABOVE_SHAPE = 1e6
 
 
-def margins(mean: float, variance: float, event: float, bounds: Bounds, alpha: float) -> Bounds:
+def margins(mean: float, variance: float, events: Bounds, bounds: Bounds, alpha: float) -> Bounds:
     """How far the truth may lie below and above ``mean``, at level ``1 - alpha``.
 
-    ``event`` is the share of the total weight that one more typical row would carry.
+    ``events`` has the share of the total weight that one more low outcome would carry, and a high.
     """
     low, high = bounds
     span = high - low
     share = min(max((mean - low) / span, 0.0), 1.0)
     spread = variance / span**2
-    below = _margin_up(1 - share, share, spread, event, alpha / 2)
-    above = _margin_up(share, 1 - share, spread, event, alpha / 2)
+    below = _margin_up(1 - share, share, spread, events[0], alpha / 2)
+    above = _margin_up(share, 1 - share, spread, events[1], alpha / 2)
     return below * span, above * span
 
 

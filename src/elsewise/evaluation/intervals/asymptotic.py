@@ -151,7 +151,7 @@ class Gamma(IntervalMethod):
         low, high = evidence.bounds
         gain, shortfall = reward - mass.scaled(low), mass.scaled(high) - reward
         rare = min(gain, shortfall, key=lambda side: side.value)
-        event = (high - low) * mass.value * evidence.event_share(square, mass)
+        event = (high - low) * evidence.clump * square / (mass.value * evidence.n_events**2)
         variance = evidence.raw_square(rare, rare) / evidence.n_events**2
         lower, upper = gamma_bounds(rare.value, variance, event, alpha, n_unseen=0.5)
         margins = rare.value - float(lower), float(upper) - rare.value
@@ -163,15 +163,17 @@ class Gamma(IntervalMethod):
 
     def value(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
         weight, gain = evidence.weight, evidence.weighted_reward
-        ends = self._margins(evidence, weight, gain, evidence.totals.squares.weight, alpha)
+        ends = self._margins(evidence, weight, gain, evidence.totals.powers.weight.squares, alpha)
         low, high = around(gain.value, ends)
         return low / weight.value, high / weight.value
 
     def lift(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
-        means, squares, total = evidence.means, evidence.totals.squares, evidence.weight.value
+        means, powers, total = evidence.means, evidence.totals.powers, evidence.weight.value
         below, above = self._margins(
-            evidence, means[ABOVE], means[ABOVE_REWARD], squares.above, alpha
+            evidence, means[ABOVE], means[ABOVE_REWARD], powers.above.squares, alpha
         )
-        loss = self._margins(evidence, means[BELOW], means[BELOW_REWARD], squares.below, alpha)
+        loss = self._margins(
+            evidence, means[BELOW], means[BELOW_REWARD], powers.below.squares, alpha
+        )
         lift = evidence.weighted_reward.value / total - evidence.logged.value
         return around(lift, joined((below / total, above / total), loss))

@@ -9,8 +9,12 @@ from elsewise.core.types import Bounds
 from elsewise.estimators.formulas import SNIPS
 from elsewise.evaluation.evidence import Evidence
 from elsewise.evaluation.intervals.method import IntervalMethod, around, defined
-from elsewise.evaluation.totals import ABOVE, ABOVE_REWARD, BELOW, BELOW_REWARD
+from elsewise.evaluation.totals import ABOVE, ABOVE_REWARD, BELOW, BELOW_REWARD, ONE, Powers
 from elsewise.stats import beta
+from elsewise.stats.linearised import Linearised
+
+_EVERYTHING = 1e9
+_LUMPS = 3
 
 
 def joined(gain: Bounds, loss: Bounds) -> Bounds:
@@ -29,36 +33,64 @@ class Beta(IntervalMethod):
     takes_fitted_weights = True
 
     def _margins(
-        self, evidence: Evidence, mean: float, variance: float, event: float, alpha: float
+        self, evidence: Evidence, mean: float, variance: float, events: Bounds, alpha: float
     ) -> Bounds:
         # Few units make the variance itself uncertain.
         freedom = max(evidence.effective_units - 1, 1.0)
         student = (stdtrit(freedom, alpha / 2) / ndtri(alpha / 2)) ** 2
-        return beta.margins(mean, variance * student, event, evidence.bounds, alpha)
+        return beta.margins(mean, variance * student, events, evidence.bounds, alpha)
+
+    @staticmethod
+    def _events(evidence: Evidence, mass: Linearised, reward: Linearised, powers: Powers) -> Bounds:
+        """The share of the weight that an unseen bad outcome would carry, and an unseen good one.
+
+        That is a typical row's share, and more where the rare outcomes have come in large lumps,
+        since a larger lump is then likely to be missing. ``benchmarks/coverage_study.py`` measures
+        what the constants give.
+        """
+        if mass.value == 0:
+            return _EVERYTHING, _EVERYTHING
+        low, high = evidence.bounds
+        typical = evidence.event_share(powers.squares / (mass.value * evidence.n_events), mass)
+        # Clicks on independent rows vary only as their weights do, which the log shows in full.
+        heavy = evidence.event_share(powers.cubes / (powers.squares or 1.0), mass)
+        heavy = heavy if evidence.has_known_lumps else math.inf
+
+        def share(distance: Linearised) -> float:
+            fraction = distance.value / (mass.value * (high - low))
+            if not 0 < fraction < 0.5:
+                return typical
+            lump = fraction / max(evidence.effective_count(distance), 1.0)
+            return min(typical + _LUMPS * lump, heavy + lump / 2)
+
+        return share(mass.scaled(high) - reward), share(reward - mass.scaled(low))
 
     def logged(self, evidence: Evidence, alpha: float) -> Bounds:
-        mean, event = evidence.logged, evidence.clump / evidence.n_events
-        margins = self._margins(evidence, mean.value, evidence.variance(mean), event, alpha)
+        mean = evidence.logged
+        unweighted = Powers(evidence.n_events, evidence.n_events)
+        events = self._events(evidence, evidence.means[ONE], mean, unweighted)
+        margins = self._margins(evidence, mean.value, evidence.variance(mean), events, alpha)
         return around(mean.value, margins)
 
     def value(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
         estimate, shape = defined(evidence, estimator), defined(evidence, SNIPS())
-        event = evidence.event_share(evidence.totals.squares.weight, evidence.weight)
-        margins = self._margins(evidence, shape.value, evidence.variance(estimate), event, alpha)
+        powers = evidence.totals.powers.weight
+        events = self._events(evidence, evidence.weight, evidence.weighted_reward, powers)
+        margins = self._margins(evidence, shape.value, evidence.variance(estimate), events, alpha)
         return around(estimate.value, margins)
 
     def lift(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
         """The lift is the mass that the target moves, times the gap in reward between where it
         puts that mass and where it takes it from. Each of the two gets its own skewed interval.
         """
-        means, squares = evidence.means, evidence.totals.squares
+        means, powers = evidence.means, evidence.totals.powers
         lift = defined(evidence, estimator) - evidence.logged
         reference = defined(evidence, SNIPS()) - evidence.logged
         taken = means[BELOW].value
         put = max(taken, means[ABOVE].value / evidence.weight.value)
         sides = [
-            (means[ABOVE], means[ABOVE_REWARD], squares.above, put),
-            (means[BELOW], means[BELOW_REWARD], squares.below, taken),
+            (means[ABOVE], means[ABOVE_REWARD], powers.above, put),
+            (means[BELOW], means[BELOW_REWARD], powers.below, taken),
         ]
         gain, loss = (
             (reward / mass if mass.value else means[0].scaled(evidence.logged.value)).scaled(size)
@@ -70,12 +102,14 @@ class Beta(IntervalMethod):
             variance *= max(1.0, min(evidence.variance(gain - loss) / plain, 1e6))
         parts = evidence.variance(gain), evidence.variance(loss)
         margins = []
-        for (mass, _, square, size), side, part in zip(sides, (gain, loss), parts, strict=True):
+        for (mass, reward, own_powers, size), side, part in zip(
+            sides, (gain, loss), parts, strict=True
+        ):
             if size == 0:
                 margins.append((0.0, 0.0))
                 continue
             own = variance * (part / sum(parts) if sum(parts) else 0.5) / size**2
-            event = evidence.event_share(square, mass) if mass.value else 1e9
-            below, above = self._margins(evidence, side.value / size, own, event, alpha)
+            events = self._events(evidence, mass, reward, own_powers)
+            below, above = self._margins(evidence, side.value / size, own, events, alpha)
             margins.append((size * below, size * above))
         return around(lift.value, joined(*margins))

@@ -1,0 +1,69 @@
+"""How often the 95% intervals hold the truth, and how often "better" is said when it is not.
+
+Usage: python benchmarks/coverage_study.py [--logs 2000] [--interval auto] [--learn METHOD]
+"""
+
+import argparse
+
+import numpy as np
+from coverage_worlds import NAMES, draw_world
+
+import elsewise as ew
+
+
+def judge(columns, roles, policy, interval):
+    table = columns | {"chance": policy[columns["context"]]}
+    log = ew.read(table, **roles)
+    return ew.evaluate(log, "probabilities:chance", interval=interval).targets[0]
+
+
+def given_policy(world, rng, interval):
+    columns, roles = world.log(rng)
+    found = judge(columns, roles, world.target, interval)
+    value = world.value(world.target)
+    lift = value - world.value(world.logger)
+    return {
+        "covers": found.interval[0] <= value <= found.interval[1],
+        "width": found.interval[1] - found.interval[0],
+        "lift covers": found.lift_interval[0] <= lift <= found.lift_interval[1],
+        "lift width": found.lift_interval[1] - found.lift_interval[0],
+        "better": found.verdict == "better",
+        "false better": judge(columns, roles, world.tied(), interval).verdict == "better",
+    }
+
+
+def learned_policy(world, rng, method):
+    columns, roles = world.flat().log(rng)
+    fit = ew.learn(ew.read(columns, context="group", categorical="group", **roles), method=method)
+    return {"false better": fit.evaluation.targets[0].verdict == "better"}
+
+
+def study(name, n_logs, interval="auto", learn=None, seed=0):
+    rows = []
+    for index in range(n_logs):
+        rng = np.random.default_rng([seed, NAMES.index(name), index])
+        world = draw_world(name, rng)
+        rows.append(
+            learned_policy(world, rng, learn) if learn else given_policy(world, rng, interval)
+        )
+    return {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--logs", type=int, default=2000)
+    parser.add_argument("--world", action="append", choices=NAMES)
+    parser.add_argument("--interval", default="auto")
+    parser.add_argument("--learn", help="judge policies that this method learns from noise")
+    parser.add_argument("--seed", type=int, default=0)
+    given = parser.parse_args()
+    for name in given.world or NAMES:
+        found = study(name, given.logs, given.interval, given.learn, given.seed)
+        cells = [
+            f"{key} {x:.4f}" if "width" in key else f"{key} {x:6.1%}" for key, x in found.items()
+        ]
+        print(f"{name:24}", *cells, sep="  ", flush=True)
+
+
+if __name__ == "__main__":
+    main()
