@@ -11,15 +11,15 @@ from coverage_worlds import NAMES, draw_world
 import elsewise as ew
 
 
-def judge(columns, roles, policy, interval):
+def judge(columns, roles, policy, **options):
     table = columns | {"chance": policy[columns["context"]]}
     log = ew.read(table, **roles)
-    return ew.evaluate(log, "probabilities:chance", interval=interval).targets[0]
+    return ew.evaluate(log, "probabilities:chance", **options).targets[0]
 
 
-def given_policy(world, rng, interval):
+def given_policy(world, rng, **options):
     columns, roles = world.log(rng)
-    found = judge(columns, roles, world.target, interval)
+    found = judge(columns, roles, world.target, **options)
     value = world.value(world.target)
     lift = value - world.value(world.logger)
     return {
@@ -28,7 +28,7 @@ def given_policy(world, rng, interval):
         "lift covers": found.lift_interval[0] <= lift <= found.lift_interval[1],
         "lift width": found.lift_interval[1] - found.lift_interval[0],
         "better": found.verdict == "better",
-        "false better": judge(columns, roles, world.tied(), interval).verdict == "better",
+        "false better": judge(columns, roles, world.tied(), **options).verdict == "better",
     }
 
 
@@ -38,13 +38,13 @@ def learned_policy(world, rng, method):
     return {"false better": fit.evaluation.targets[0].verdict == "better"}
 
 
-def study(name, n_logs, interval="auto", learn=None, seed=0):
+def study(name, n_logs, learn=None, seed=0, **options):
     rows = []
     for index in range(n_logs):
         rng = np.random.default_rng([seed, NAMES.index(name), index])
         world = draw_world(name, rng)
         rows.append(
-            learned_policy(world, rng, learn) if learn else given_policy(world, rng, interval)
+            learned_policy(world, rng, learn) if learn else given_policy(world, rng, **options)
         )
     return {key: float(np.mean([row[key] for row in rows])) for key in rows[0]}
 
@@ -54,11 +54,13 @@ def main():
     parser.add_argument("--logs", type=int, default=2000)
     parser.add_argument("--world", action="append", choices=NAMES)
     parser.add_argument("--interval", default="auto")
+    parser.add_argument("--estimator", default="auto")
     parser.add_argument("--learn", help="judge policies that this method learns from noise")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
+    options = {"interval": given.interval, "estimators": given.estimator}
     for name in given.world or NAMES:
-        found = study(name, given.logs, given.interval, given.learn, given.seed)
+        found = study(name, given.logs, given.learn, given.seed, **options)
         cells = [
             f"{key} {x:.4f}" if "width" in key else f"{key} {x:6.1%}" for key, x in found.items()
         ]

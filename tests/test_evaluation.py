@@ -15,7 +15,8 @@ from elsewise.engines import local
 from elsewise.estimators.names import parse_estimator
 from elsewise.stats.moments import Moments
 
-ESTIMATORS = ["ips", "ips:clip=2", "snips", "dm", "dr", "dr:clip=2", "sndr"]
+ESTIMATORS = ["ips", "ips:clip=2", "snips", "dm", "dr", "dr:clip=2", "sndr", "beta-ips"]
+ESTIMATORS += ["log-smoothing:smoothing=0.1", "switch-dr:threshold=2", "shrunk-dr:shrinkage=5"]
 
 BY_HAND = {
     "action": ["a", "a", "b", "b"],
@@ -52,6 +53,10 @@ def test_a_case_worked_by_hand():
         "dm": 6 / 4,
         "dr": 6 / 4 + 4 / 4,
         "sndr": 6 / 4 + 4 / 6,
+        "beta-ips": 10 / 4 + (2 * 1 + 12 * 2) / (2 + 12) * (1 - 6 / 4),
+        "log-smoothing:smoothing=0.5": 2 * np.log(2 * 5) / 4,
+        "switch-dr:threshold=3": 6 / 4,
+        "shrunk-dr:shrinkage=4": 6 / 4 + 16 / 20 / 4,
     }
     result = ew.evaluate(ew.read(BY_HAND), "always:a", estimators=list(expected), predictions="q_")
     target = result.targets[0]
@@ -132,7 +137,8 @@ def test_an_event_weight_counts_as_repeated_rows():
 def test_copies_within_a_unit_add_no_confidence():
     columns = with_target(linear_world(2000, bias=0.5)) | {"user": np.arange(2000)}
     copies = {name: np.repeat(column, 5, axis=0) for name, column in columns.items()}
-    assert_allclose(numbers(evaluate(copies, unit="user")), numbers(evaluate(columns)), rtol=1e-3)
+    # Units get a little more room, for a lump of reward that has not been seen.
+    assert_allclose(numbers(evaluate(copies, unit="user")), numbers(evaluate(columns)), atol=0.003)
 
 
 def test_every_form_of_target_agrees():
@@ -211,3 +217,93 @@ def test_users_text_stays_text_in_a_notebook_and_a_terminal():
 
     assert "<script>" not in result._repr_html_()
     assert "\x1b" not in str(result)
+
+
+def test_a_missing_parameter_is_chosen_by_how_good_the_model_is():
+    world = linear_world(n=20_000, bias=1.5)
+
+    def threshold(predictions):
+        log = ew.read(world.columns | {"q": predictions})
+        found = ew.evaluate(log, "uniform", estimators="switch-dr", predictions="q").targets[0]
+        assert found.interval[0] < world.rates.mean() < found.interval[1]
+        return float(found.estimator.removeprefix("switch-dr:threshold="))
+
+    assert threshold(world.rates) < threshold(world.rates + 0.5)
+
+
+def test_auto_says_which_estimator_it_picked():
+    world = linear_world(n=20_000)
+    log = ew.read(world.columns | {"reward": 10 * world.x[:, 0], "q": 10 * world.x[:, [0] * 4]})
+    assert ew.evaluate(log, "always:0").targets[0].estimator == "snips"
+    assert ew.evaluate(log, "always:0", predictions="q").targets[0].estimator == "sndr"
+
+
+def test_a_segment_is_the_evaluation_of_its_own_rows(ads):
+    frame = ads.frame.with_columns(part=pl.when(pl.col("hour") > 7).then("gender"))
+    result = ew.evaluate(ew.read(frame), "always:travel", by="part")
+    assert [segment.value for segment in result.segments] == [None, "female", "male"]
+    assert sum(segment.rows for segment in result.segments) == result.rows
+
+    alone = ew.evaluate(ew.read(frame.filter(part="male")), "always:travel")
+    assert numbers(result.segments[2]) == pytest.approx(numbers(alone))
+    assert "(empty)" in str(result)
+    with pytest.raises(ew.InputError, match="known before"):
+        ew.evaluate(ew.read(frame), "uniform", by="reward")
+
+
+@pytest.mark.parametrize("many", ["targets", "segments"])
+def test_many_comparisons_of_nothing_find_nothing(many):
+    rng, n = np.random.default_rng(0), 30_000
+    picks = {f"pick{i}": rng.integers(2, size=n) for i in range(100)}
+    columns = {"action": rng.integers(2, size=n), "reward": rng.normal(size=n)} | picks
+    log = ew.read(columns | {"part": np.arange(n) % 100}, propensity=0.5)
+    if many == "targets":
+        found = ew.evaluate(log, [f"action:{name}" for name in picks]).targets
+    else:
+        found = [part.targets[0] for part in ew.evaluate(log, "always:0", by="part").segments]
+    assert any(each.lift_interval[0] > 0 or each.lift_interval[1] < 0 for each in found)
+    assert {each.verdict for each in found} == {"cannot tell"}
+
+
+def test_the_rows_that_it_asks_for_settle_the_question():
+    def judge(n_copies):
+        wins = [np.arange(500) < 125, np.arange(500) < 110]
+        columns = {"action": np.repeat([0, 1], 500), "reward": np.concatenate(wins)}
+        log = ew.read({name: np.tile(c, n_copies) for name, c in columns.items()}, propensity=0.5)
+        return ew.evaluate(log, "always:0").targets[0]
+
+    first = judge(1)
+    assert first.verdict == "cannot tell"
+    assert judge(1 + first.more_rows // 1000).verdict == "better"
+    assert judge(first.more_rows // 3000).verdict == "cannot tell"
+
+
+def _troubled(**changes):
+    rng = np.random.default_rng(0)
+    return {
+        "action": np.arange(2000) % 2,
+        "reward": rng.random(2000) < 0.3,
+        "propensity": np.full(2000, 0.5),
+        "t": np.tile([0.7, 0.3], 1000),
+    } | changes
+
+
+@pytest.mark.parametrize(
+    ("code", "changes"),
+    [
+        (None, {}),
+        ("mean_weight_low", {"t": np.full(2000, 0.2)}),
+        ("mean_weight_high", {"t": np.full(2000, 0.9)}),
+        ("mean_weight_noisy", {"t": np.arange(2000) < 8, "propensity": np.full(2000, 0.005)}),
+        ("few_effective_rows", {"t": np.arange(2000) < 8}),
+        ("few_effective_rewards", {"reward": np.arange(2000) < 5}),
+        ("heavy_weight_tail", {"propensity": np.where(np.arange(2000), 0.5, 0.005)}),
+        ("deterministic_logger", {"propensity": np.ones(2000)}),
+        ("propensity_mismatch", {"action": np.arange(2000) % 4 == 0}),
+        ("estimate_out_of_range", {"t": np.full(2000, 0.9), "reward": np.arange(2000) > 99}),
+    ],
+)
+def test_each_diagnostic_fires(code, changes):
+    found = ew.evaluate(ew.read(_troubled(**changes)), "probability:t", estimators="ips").targets[0]
+    codes = [notice.code for notice in found.warnings]
+    assert code in codes if code else codes == []

@@ -156,21 +156,22 @@ def test_an_audience_that_the_log_never_met_widens_the_interval():
 
 
 def test_learning_for_a_population(cli):
-    # No line fits these rewards, so the best one depends on where the audience is.
+    # Action 1 pays below 0 and loses above it, except in a small group: the new audience.
     rng = np.random.default_rng(0)
-    x, action = rng.uniform(-2, 3, 8000), rng.integers(2, size=8000)
-    reward = action * np.where(np.abs(x - 0.5) < 1.5, 1, np.where(x < 0, 3, -1)) * (x != 0)
+    x, action = rng.uniform(-3, 3, 8000), rng.integers(2, size=8000)
+    reward = action * np.where((x < 0) | (x > 2.5), 1, -1)
     pl.DataFrame({"x": x, "action": action, "reward": reward}).write_csv("log.csv")
-    pl.DataFrame({"X": rng.uniform(1.5, 3, 2000)}).write_parquet("new.parquet")
+    pl.DataFrame({"X": rng.uniform(2.5, 3, 2000)}).write_parquet("new.parquet")
     command = "learn log.csv --context x --propensity 0.5 --method linear --json --out"
     result = cli(command, "new.policy --population new.parquet").json
     cli(command, "old.policy")
 
     assert result["population"]["rows"] == 2000
-    assert ew.load("new.policy").decide({"x": 2.05}).action == 0
-    assert (
-        ew.load("old.policy").decide({"x": 2.05}).action != 0 or result["targets"][0]["lift"] > 0.3
-    )
+    assert result["targets"][0]["verdict"] == "better"
+    assert [ew.load(f"{name}.policy").decide({"x": 2.8}).action for name in ("old", "new")] == [
+        0,
+        1,
+    ]
 
 
 @pytest.mark.parametrize("method", ["classifier", "ulsif"])

@@ -42,6 +42,9 @@ class Design:
     def take(self, rows: Array | slice) -> Self:
         return type(self)(self.dense[rows], self.sparse[rows])
 
+    def column_sums(self, row_weight: Array) -> Array:
+        return np.concatenate([row_weight @ self.dense, row_weight @ self.sparse])
+
     def __matmul__(self, weights: Array) -> Array:
         n_dense = self.dense.shape[1]
         product = self.dense @ weights[:n_dense]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.special import logsumexp, softmax
 
 from elsewise.actions.spaces import OneOf
 from elsewise.core.batch import EVENT_WEIGHT, IDENTITY, ROW, SOURCE, Batch
@@ -16,6 +17,7 @@ from elsewise.core.types import Array
 from elsewise.engines.local import fold
 from elsewise.learning.classifier import CrossFit, tune_classifier
 from elsewise.learning.dataset import Dataset
+from elsewise.learning.lbfgs import Stopping, minimise, penalised
 from elsewise.learning.problem import one_blas_thread
 from elsewise.logs.bandit import MATRIX_COLUMN, BanditLog
 from elsewise.logs.memory import is_matrix
@@ -31,6 +33,8 @@ _LOG_RANGE = 60.0  # of a ratio, so that no row's weight is 0 or infinite
 _NOTABLE, _STANDARD_ERRORS = 0.1, 3.0
 _FEW_SHARE = 0.05
 _KERNEL_WIDTH = 128
+_RIDGE_ROWS = 2
+_STOPPING = Stopping(tolerance=1e-9, floor=1.0)
 
 
 def sampled(log: Log, name: str, columns: Sequence[str], seed: int) -> Batch:
@@ -75,6 +79,7 @@ class DensityRatio:
         events = np.append(old.event_weight / old.event_weight.mean(), np.ones(len(new)))
         design = self._encoder.encode(both)[0]
         data = Dataset(OneOf((0, 1)), design, side, zeros, zeros, events, both.identity)
+        self._data, self._tilt = data, np.zeros(design.n_features)
         self._log_sizes = np.log(len(old) / len(new))
         self._model: ULSIF | CrossFit
         with one_blas_thread():
@@ -86,10 +91,28 @@ class DensityRatio:
 
     def _log_ratio(self, batch: Batch) -> Array:
         design = self._encoder.encode(batch)[0]
+        tilt = design @ self._tilt
         if isinstance(self._model, ULSIF):
-            return np.log(self._model.ratio(design) + 1e-300)
+            return tilt + np.log(self._model.ratio(design) + 1e-300)
         scores = self._model.scores(design, batch.identity)
-        return scores[:, 1] - scores[:, 0] + self._log_sizes
+        return tilt + scores[:, 1] - scores[:, 0] + self._log_sizes
+
+    def balance(self, weight: Array) -> None:
+        """Tilt the ratio until the log's rows, with these weights, have the population's means.
+
+        Any fitted ratio is shrunk towards 1, and would leave part of the shift uncorrected. This
+        is entropy balancing (Hainmueller, 2012), with a ridge for the rare categories.
+        """
+        old, new = (self._data.design.take(self._data.action == side) for side in (0, 1))
+        wanted, log_weight = new.column_sums(np.full(len(new), 1 / len(new))), np.log(weight)
+
+        def imbalance(tilt: Array) -> tuple[float, Array]:
+            tilted = log_weight + old @ tilt
+            return logsumexp(tilted) - tilt @ wanted, old.column_sums(softmax(tilted)) - wanted
+
+        l2 = _RIDGE_ROWS / min(len(old), len(new))
+        curvature = self._data.feature_energy + l2
+        self._tilt = minimise(penalised(imbalance, l2), self._tilt, _STOPPING, curvature)
 
     def __call__(self, batch: Batch) -> Array:
         log_ratio = np.concatenate([self._log_ratio(p) for p in batch.split(_KERNEL_WIDTH)])
@@ -114,12 +137,12 @@ def for_population(
     weight = ratio(old) * old.event_weight / old.event_weight.mean()
     noise = _STANDARD_ERRORS * np.sqrt(weight.var() / len(old))
     shortfall = float(1 - weight.mean())
-    facts = Population(
-        rows=len(new),
-        model=ratio.name,
-        effective_share=float(weight.mean() ** 2 / np.mean(weight**2)),
-        uncovered=shortfall if shortfall > max(noise, _NOTABLE) else 0.0,
-    )
+    uncovered = shortfall if shortfall > max(noise, _NOTABLE) else 0.0
+    if not uncovered:
+        ratio.balance(weight)
+        weight = ratio(old) * old.event_weight
+    share = float(weight.mean() ** 2 / np.mean(weight**2))
+    facts = Population(len(new), ratio.name, effective_share=share, uncovered=uncovered)
     return log.mapped(weigh, log.context), facts
 
 

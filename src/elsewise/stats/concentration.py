@@ -1,15 +1,16 @@
 """Bounds on a mean that hold at every sample size."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import logsumexp
+
+from elsewise.core.types import Array
 
 # Stakes from nearly all down to what suits a trillion rows, each with an equal share of the purse.
 _STAKES = np.array([0.95, 0.8, *(0.5 ** np.arange(1, 21))])
 _CURVATURE = -_STAKES - np.log1p(-_STAKES)
+_SHORTFALLS = np.concatenate([np.geomspace(1e-7, 0.1, 20), np.linspace(0.15, 0.99, 22)])
 
 
 def bernstein_margin(variance: float, span: float, n: int, delta: float) -> float:
@@ -18,24 +19,24 @@ def bernstein_margin(variance: float, span: float, n: int, delta: float) -> floa
     return math.sqrt(2 * variance * level) + 7 * span * level / (3 * (n - 1))
 
 
-def sequence_lower_bound(
-    sums: Callable[[float], tuple[float, float]], mean: float, delta: float
-) -> float:
-    """A bound on the mean of non-negative terms that holds at all times at once.
+def sequence_lower_bound(sums: Array, products: Array, largest: float, delta: float) -> float:
+    """A bound on ``sum(term) / sum(size)``, for terms of 0 or more, that holds at all times.
 
-    For a supposed mean, ``sums`` gives the sum of the bets ``term / supposed - 1`` and of their
-    squares. A gambler who stakes a share ``s`` on each ends with at least
-    ``exp(s sum - curvature(s) squares)`` (Fan, Grama and Liu, 2015), whatever their order. If the
-    supposition were true, her wealth would ever reach ``1 / delta`` with a chance below ``delta``.
+    ``sums`` and ``products`` are of each unit's term and size, and no size is above ``largest``.
+    For a supposed mean, a unit is a bet that pays ``(term / supposed - size) / largest``. A gambler
+    who stakes a share ``s`` on each ends with at least ``exp(s total - curvature(s) squares)``
+    (Fan, Grama and Liu, 2015), whatever their order. If the supposition were true, the chance that
+    this ever reached ``1 / delta`` would be below ``delta``.
     """
 
     def surprise(supposed: float) -> float:
-        total, squares = sums(supposed)
-        log_wealth = logsumexp(_STAKES * total - _CURVATURE * squares) - math.log(len(_STAKES))
-        return float(log_wealth) + math.log(delta)
+        bet = np.array([1 / supposed, -1.0]) / largest
+        log_wealth = _STAKES * (bet @ sums) - _CURVATURE * max(bet @ products @ bet, 0.0)
+        return float(np.logaddexp.reduce(log_wealth)) + math.log(delta / len(_STAKES))
 
     # The guaranteed wealth falls again far from the data, though the real one only grows.
-    for supposed in mean * (1 - np.geomspace(1e-9, 0.999, 120)) if mean > 0 else ():
+    mean = sums[0] / sums[1]
+    for supposed in mean * (1 - _SHORTFALLS) if mean > 1e-100 else ():
         if surprise(supposed) > 0:
-            return float(brentq(surprise, supposed, mean))
+            return float(brentq(surprise, supposed, mean, xtol=1e-12 * mean))
     return 0.0

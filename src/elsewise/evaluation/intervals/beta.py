@@ -1,20 +1,22 @@
 """The default interval."""
 
 import math
+from functools import reduce
 
 from scipy.special import ndtri, stdtrit
 
 from elsewise.core.contracts import Estimator
 from elsewise.core.types import Bounds
-from elsewise.estimators.formulas import SNIPS
+from elsewise.estimators.formulas import DR, IPS, SNIPS
 from elsewise.evaluation.evidence import Evidence
-from elsewise.evaluation.intervals.method import IntervalMethod, around, defined
+from elsewise.evaluation.intervals.method import IntervalMethod, around, defined, hull
 from elsewise.evaluation.totals import ABOVE, ABOVE_REWARD, BELOW, BELOW_REWARD, ONE, Powers
 from elsewise.stats import beta
 from elsewise.stats.linearised import Linearised
 
 _EVERYTHING = 1e9
 _LUMPS = 3
+_WHOLE_WEIGHT = 0.98
 
 
 def joined(gain: Bounds, loss: Bounds) -> Bounds:
@@ -72,14 +74,32 @@ class Beta(IntervalMethod):
         margins = self._margins(evidence, mean.value, evidence.variance(mean), events, alpha)
         return around(mean.value, margins)
 
+    @staticmethod
+    def _centres(evidence: Evidence, estimator: Estimator) -> list[Estimator]:
+        """IPS gives weight that is missing a reward of 0, and DR the model's. Neither's variance
+        shows how wrong that may be, so their intervals then also hold that of SNIPS.
+        """
+        is_exposed = isinstance(estimator, IPS | DR) and evidence.weight.value < _WHOLE_WEIGHT
+        return [estimator, SNIPS()] if is_exposed else [estimator]
+
     def value(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
+        return reduce(
+            hull, (self._value(evidence, e, alpha) for e in self._centres(evidence, estimator))
+        )
+
+    def lift(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
+        return reduce(
+            hull, (self._lift(evidence, e, alpha) for e in self._centres(evidence, estimator))
+        )
+
+    def _value(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
         estimate, shape = defined(evidence, estimator), defined(evidence, SNIPS())
         powers = evidence.totals.powers.weight
         events = self._events(evidence, evidence.weight, evidence.weighted_reward, powers)
         margins = self._margins(evidence, shape.value, evidence.variance(estimate), events, alpha)
         return around(estimate.value, margins)
 
-    def lift(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
+    def _lift(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
         """The lift is the mass that the target moves, times the gap in reward between where it
         puts that mass and where it takes it from. Each of the two gets its own skewed interval.
         """

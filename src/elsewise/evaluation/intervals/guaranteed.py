@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
+
 from elsewise.core.contracts import Estimator
 from elsewise.core.errors import require, require_known
 from elsewise.core.results import Exploration
@@ -81,12 +83,10 @@ class Sequence(_FromLowerBounds):
     name = "sequence"
 
     def _lower(self, evidence: Evidence, term: Linearised, is_weighted: bool, tail: float) -> float:
-        def sums(supposed: float) -> tuple[float, float]:
-            bet = term.scaled(1 / supposed) - evidence.means[ONE]
-            bet = bet.scaled(1 / evidence.totals.unit_events.high)  # so that none loses more than 1
-            return bet.value * evidence.n_events, evidence.raw_square(bet, bet)
-
-        return sequence_lower_bound(sums, term.value, tail)
+        pair = term, evidence.means[ONE]
+        sums = np.array([each.value * evidence.n_events for each in pair])
+        products = np.array([[evidence.raw_square(left, right) for right in pair] for left in pair])
+        return sequence_lower_bound(sums, products, evidence.totals.unit_events.high, tail)
 
 
 @dataclass(frozen=True)
