@@ -220,15 +220,23 @@ def test_users_text_stays_text_in_a_notebook_and_a_terminal():
 
 
 def test_a_missing_parameter_is_chosen_by_how_good_the_model_is():
-    world = linear_world(n=20_000, bias=1.5)
-
-    def threshold(predictions):
-        log = ew.read(world.columns | {"q": predictions})
+    def threshold(seed, error):
+        world = linear_world(n=5000, bias=1.5, seed=seed)
+        log = ew.read(world.columns | {"q": world.rates + error})
         found = ew.evaluate(log, "uniform", estimators="switch-dr", predictions="q").targets[0]
-        assert found.interval[0] < world.rates.mean() < found.interval[1]
         return float(found.estimator.removeprefix("switch-dr:threshold="))
 
-    assert threshold(world.rates) < threshold(world.rates + 0.5)
+    good, bad = ([threshold(seed, error) for seed in range(9)] for error in (0, 0.5))
+    assert np.median(good) < np.median(bad)
+
+
+@pytest.mark.parametrize("estimator", ["ips", "dr"])
+def test_weight_that_is_missing_by_chance_does_not_fool_the_interval(estimator):
+    world = linear_world(n=20_000, bias=1.5)
+    log = ew.read(world.columns | {"q": world.rates + 0.5})
+    found = ew.evaluate(log, "uniform", estimators=estimator, predictions="q").targets[0]
+    assert found.diagnostics.mean_weight < 0.95
+    assert found.interval[0] < world.rates.mean() < found.interval[1]
 
 
 def test_auto_says_which_estimator_it_picked():

@@ -128,10 +128,12 @@ def test_the_cressie_read_lift_solves_its_optimisation():
 
     least = solve(divergence, np.append(w, 10 if w.mean() < 1 else 0))
     near = {"type": "ineq", "fun": lambda q: least + stats.f.ppf(0.95, 1, 60) - divergence(q)}
-    lowest = min(
-        solve(lambda q, z=np.append((w - 1) * r, (a - 1) * b): q @ z / 61, np.append(w, a), [near])
-        for a, b in [(0, 1), (10, 0)]
-    )
+
+    def bound(weight, reward):
+        lifts = np.append((w - 1) * r, (weight - 1) * reward)
+        return solve(lambda q: q @ lifts / 61, np.append(w, weight), [near])
+
+    lowest = min(bound(0, 1), bound(10, 0))
     assert judge(columns, "cressie-read:max_weight=10").lift_interval[0] == pytest.approx(
         lowest, abs=1e-5
     )
