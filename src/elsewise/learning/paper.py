@@ -55,19 +55,27 @@ class PaperSearch:
         baseline = float(data.reward.min()) if self.baseline is None else self.baseline
         critical = critical_penalty(self.objective, records.event_weight, data.reward - baseline)
         penalties = [critical * c for c in GRID] if self.penalty is None else [self.penalty]
-        solvers, judge = self._solvers(data, seed), Problem(fold.validation, policy_head(data))
+        problem, judge = (Problem(rows, policy_head(data)) for rows in (data, fold.validation))
+        solvers = self._solvers(data, problem, seed)
         trials = []
         for penalty, solve in track(list(product(penalties, solvers)), "Tuning"):
-            theta = solve(Counterfactual(self.objective(penalty), clip, baseline))
-            trials.append((_snips(judge.outputs(theta), fold.validation), penalty, theta))
-        score, penalty, theta = max(trials, key=lambda trial: trial[0])
+            loss = Counterfactual(self.objective(penalty), clip, baseline)
+            theta = solve(loss)
+            # A step that ends worse than the logger itself has failed, however well it validates.
+            logger = loss.value(loss.sums(data.log_propensity, records)[0] / len(data), len(data))
+            has_worked = len(solvers) == 1 or problem.value(theta, loss) <= logger
+            trials.append(
+                (has_worked, _snips(judge.outputs(theta), fold.validation), penalty, theta)
+            )
+        _, score, penalty, theta = max(trials, key=lambda trial: trial[:2])
         scorer = LinearScorer(theta.astype(np.float32))
         settings = {"clip": clip, "baseline": baseline, "variance_penalty": penalty}
         return Candidate(self.method, settings, score, lambda _: scorer, is_greedy=False)
 
-    def _solvers(self, data: Dataset, seed: int) -> list[Callable[[Counterfactual], Array]]:
-        problem, l2 = Problem(data, policy_head(data)), self.l2 or 0.0
-        zeros = np.zeros(problem.shape)
+    def _solvers(
+        self, data: Dataset, problem: Problem, seed: int
+    ) -> list[Callable[[Counterfactual], Array]]:
+        l2, zeros = self.l2 or 0.0, np.zeros(problem.shape)
         if self.solver == "adagrad":
             adagrad = AdaGrad(data, problem, seed)
             run = partial(adagrad.minimise, l2=l2, anchor=zeros, start=zeros)
