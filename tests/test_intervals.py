@@ -84,6 +84,17 @@ def test_copies_within_a_unit_narrow_no_interval(method):
     assert clustered > 0.9 * plain
 
 
+def test_only_the_users_who_carry_weight_count_as_degrees_of_freedom():
+    user = np.repeat(np.arange(60), 10)
+    clicks = np.where(user < 3, 3 + user, user % 4 == 0)
+    columns = {"user": user, "action": user < 3, "reward": np.arange(600) % 10 < clicks}
+    columns |= {"propensity": np.where(user < 3, 0.05, 0.95), "t": user < 3}
+    found = judge(columns, "auto", unit="user")
+    # The delta method on the three users' own rates, with two degrees of freedom.
+    low, high = stats.t.interval(0.95, 2, loc=0.4, scale=stats.sem([0.3, 0.4, 0.5], ddof=0))
+    assert found.interval[0] < low < high < found.interval[1]
+
+
 def test_the_bootstrap_agrees_with_the_delta_method_on_many_rows():
     columns = table(n=20_000)
     normal, resampled = judge(columns, "normal"), judge(columns, "bootstrap:resamples=4000")
