@@ -62,8 +62,7 @@ class PaperSearch:
             loss = Counterfactual(self.objective(penalty), clip, baseline)
             theta = solve(loss)
             # A step that ends worse than the logger itself has failed, however well it validates.
-            logger = loss.value(loss.sums(data.log_propensity, records)[0] / len(data), len(data))
-            has_worked = len(solvers) == 1 or problem.value(theta, loss) <= logger
+            has_worked = len(solvers) == 1 or problem.value(theta, loss) <= _at_logger(loss, data)
             trials.append(
                 (has_worked, _snips(judge.outputs(theta), fold.validation), penalty, theta)
             )
@@ -86,6 +85,11 @@ class PaperSearch:
             return minimise(penalised(function, l2) if l2 else function, zeros, _STOPPING)
 
         return [solve]
+
+
+def _at_logger(loss: Counterfactual, data: Dataset) -> float:
+    sums, _ = loss.sums(data.log_propensity, data.records)
+    return loss.value(sums / len(data), len(data))
 
 
 def _snips(log_prob: Array, data: Dataset) -> float:

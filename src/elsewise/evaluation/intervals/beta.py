@@ -35,14 +35,20 @@ class Beta(IntervalMethod):
     takes_fitted_weights = True
 
     @staticmethod
-    def _student(evidence: Evidence, mass: Linearised, alpha: float) -> float:
-        """How much to raise a variance that is itself measured on few units.
-
-        Only the units that carry the weight count, unless the mean alone fixes each row's spread.
-        """
+    def _margins(
+        evidence: Evidence,
+        mass: Linearised,
+        mean: float,
+        variance: float,
+        events: Bounds,
+        alpha: float,
+    ) -> Bounds:
+        # Few units make the variance itself uncertain. Only those that carry the weight count,
+        # unless the mean alone fixes each row's spread.
         carrier = evidence.means[ONE] if evidence.has_known_lumps else mass
         freedom = max(evidence.effective_count(carrier) - 1, 1.0)
-        return float(stdtrit(freedom, alpha / 2) / ndtri(alpha / 2)) ** 2
+        student = float(stdtrit(freedom, alpha / 2) / ndtri(alpha / 2)) ** 2
+        return beta.margins(mean, variance * student, events, evidence.bounds, alpha)
 
     @staticmethod
     def _events(evidence: Evidence, mass: Linearised, reward: Linearised, powers: Powers) -> Bounds:
@@ -73,8 +79,8 @@ class Beta(IntervalMethod):
         mean = evidence.logged
         unweighted = Powers(evidence.n_events, evidence.n_events)
         events = self._events(evidence, evidence.means[ONE], mean, unweighted)
-        variance = evidence.variance(mean) * self._student(evidence, evidence.means[ONE], alpha)
-        margins = beta.margins(mean.value, variance, events, evidence.bounds, alpha)
+        variance = evidence.variance(mean)
+        margins = self._margins(evidence, evidence.means[ONE], mean.value, variance, events, alpha)
         return around(mean.value, margins)
 
     @staticmethod
@@ -99,8 +105,8 @@ class Beta(IntervalMethod):
         estimate, shape = defined(evidence, estimator), defined(evidence, SNIPS())
         powers = evidence.totals.powers.weight
         events = self._events(evidence, evidence.weight, evidence.weighted_reward, powers)
-        variance = evidence.variance(estimate) * self._student(evidence, evidence.weight, alpha)
-        margins = beta.margins(shape.value, variance, events, evidence.bounds, alpha)
+        variance = evidence.variance(estimate)
+        margins = self._margins(evidence, evidence.weight, shape.value, variance, events, alpha)
         return around(estimate.value, margins)
 
     def _lift(self, evidence: Evidence, estimator: Estimator, alpha: float) -> Bounds:
@@ -134,7 +140,6 @@ class Beta(IntervalMethod):
                 continue
             own = variance * (part / sum(parts) if sum(parts) else 0.5) / size**2
             events = self._events(evidence, mass, reward, own_powers)
-            own *= self._student(evidence, mass, alpha)
-            below, above = beta.margins(side.value / size, own, events, evidence.bounds, alpha)
+            below, above = self._margins(evidence, mass, side.value / size, own, events, alpha)
             margins.append((size * below, size * above))
         return around(lift.value, joined(*margins))
