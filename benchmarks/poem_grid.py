@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit, log_expit
+from scipy.stats import sem
 
 import elsewise as ew
 from elsewise.learning.paper import GRID, cap
@@ -87,6 +88,9 @@ def main(folder, name, n_runs=10):
     for label, (seconds, *losses) in zip(["elsewise", "plain NumPy and SciPy"], means, strict=True):
         print(f"{label:22}{seconds:10.2f}{losses[0]:12.3f}{losses[1]:16.3f}")
     print(f"{'ratio':22}{means[1, 0] / means[0, 0]:10.1f}")
+    if len(runs) > 1:
+        errors = sem(np.diff(runs, axis=1)[:, 0])
+        print(f"{'error of a difference':32}{errors[1]:12.3f}{errors[2]:16.3f}")
 
 
 if __name__ == "__main__":

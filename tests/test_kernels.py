@@ -65,6 +65,16 @@ def test_objectives_and_their_gradients_match_the_reference(name, label_sets, re
     assert_matches(Problem(data, policy_head(data)), loss, plain, -0.5 * logger)
 
 
+@pytest.mark.parametrize("width", [4, 7, 32, 39])
+def test_sparse_products_match_the_reference_at_any_width(width):
+    data, x, action, logger = make_data(n_contexts=60, width=width)
+
+    def plain(theta):
+        return -reference.log_probability(x, theta, action)[0].mean()
+
+    assert_matches(Problem(data, kernels.SOFTMAX), losses.Likelihood(), plain, -logger)
+
+
 @pytest.mark.parametrize("label_sets", [False, True])
 def test_threads_shards_and_recomputed_scores_change_nothing(label_sets, monkeypatch):
     data, _, _, logger = make_data(label_sets, n_contexts=3000, replays=2)

@@ -12,7 +12,6 @@ from elsewise.learning.losses import Counterfactual
 from elsewise.learning.objectives import MajorisedIPS, PenalisedIPS
 from elsewise.learning.problem import Problem
 from elsewise.learning.selection import descending
-from elsewise.policies.design import Design
 
 _BATCH, _MIN_STEPS, _MIN_EPOCHS = 100, 1000, 2
 
@@ -21,10 +20,7 @@ class _MiniBatch:
     """A few rows and only the features that they use, so that a sparse step stays cheap."""
 
     def __init__(self, data: Dataset, head: int, rows: Array) -> None:
-        part, n_dense = data.take(rows), data.design.dense.shape[1]
-        used = np.unique(part.design.sparse.indices)
-        compact = replace(part, design=Design(part.design.dense, part.design.sparse[:, used]))
-        self.features = np.concatenate([np.arange(n_dense), n_dense + used])
+        compact, self.features = data.take(rows).compacted()
         self.problem = Problem(compact, head, n_threads=1, records=data.records.take(rows))
 
 

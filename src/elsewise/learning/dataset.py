@@ -1,6 +1,6 @@
 """Training rows, encoded and in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -56,6 +56,13 @@ class Dataset:
 
     def take(self, rows: Array) -> Self:
         return type(self)(self.space, self.design.take(rows), *(c[rows] for c in self._columns()))
+
+    def compacted(self) -> tuple[Self, Array]:
+        """The same rows with only the features that they use, and those features' positions."""
+        dense, scattered = self.design.dense, self.design.sparse
+        used, n_dense = np.unique(scattered.indices), dense.shape[1]
+        compact = replace(self, design=Design(dense, scattered[:, used]))
+        return compact, np.concatenate([np.arange(n_dense), n_dense + used])
 
     def _columns(self) -> tuple[Array, ...]:
         return self.action, self.reward, self.log_propensity, self.event_weight, self.identity

@@ -20,7 +20,9 @@ SIGNED_TANH = 3  # the same of tanh(score / 2)
 PICK = 4  # the chosen action's score, plus a last score that all actions share
 
 compiled = njit(nogil=True, fastmath=True, cache=True, error_model="numpy")
-f32 = np.float32
+f32, u64 = np.float32, np.uint64  # an unsigned index needs no test for wrapping
+# A loop over fewer columns than this does not vectorise, so sparse products take those in fours.
+_VECTOR = 32
 
 
 class Rows(NamedTuple):
@@ -52,16 +54,35 @@ def _score(rows: Rows, theta: Array, start: int, stop: int, scores: Array) -> No
     np.dot(theta[:n_dense].T, rows.dense[start:stop].T, scores)
     if rows.indptr[stop] == rows.indptr[start]:
         return
-    scattered = theta[n_dense:]
-    total = np.empty(width, dtype=np.float32)
+    scattered, n_wide = theta[n_dense:], width - width % _VECTOR
+    total = np.empty(n_wide, dtype=np.float32)
     for c in range(start, stop):
-        total[:] = 0
-        for entry in range(rows.indptr[c], rows.indptr[c + 1]):
-            feature, value = rows.indices[entry], rows.values[entry]
-            for k in range(width):
-                total[k] += value * scattered[feature, k]
-        for k in range(width):
-            scores[k, c - start] += total[k]
+        entries, at = range(rows.indptr[c], rows.indptr[c + 1]), c - start
+        if n_wide:
+            total[:] = 0
+            for entry in entries:
+                feature, value = rows.indices[entry], rows.values[entry]
+                for k in range(n_wide):
+                    total[k] += value * scattered[feature, k]
+            for k in range(n_wide):
+                scores[k, at] += total[k]
+        for k in range(n_wide, width - 3, 4):
+            first = second = third = fourth = f32(0)
+            for entry in entries:
+                feature, value = rows.indices[entry], rows.values[entry]
+                first += value * scattered[feature, u64(k)]
+                second += value * scattered[feature, u64(k + 1)]
+                third += value * scattered[feature, u64(k + 2)]
+                fourth += value * scattered[feature, u64(k + 3)]
+            scores[k, at] += first
+            scores[k + 1, at] += second
+            scores[k + 2, at] += third
+            scores[k + 3, at] += fourth
+        for k in range(width - width % 4, width):
+            first = f32(0)
+            for entry in entries:
+                first += rows.values[entry] * scattered[rows.indices[entry], u64(k)]
+            scores[k, at] += first
 
 
 @compiled
@@ -75,15 +96,29 @@ def _unscore(
             gradient[feature, k] += unit * product[feature, k]
     if rows.indptr[stop] == rows.indptr[start]:
         return
-    scattered = gradient[n_dense:]
+    scattered, n_wide = gradient[n_dense:], width - width % _VECTOR
     slope = np.empty(width)
     for c in range(start, stop):
+        entries = range(rows.indptr[c], rows.indptr[c + 1])
         for k in range(width):
             slope[k] = unit * slopes[k, c - start]
-        for entry in range(rows.indptr[c], rows.indptr[c + 1]):
-            column, value = rows.indices[entry], rows.values[entry]
-            for k in range(width):
-                scattered[column, k] += value * slope[k]
+        if n_wide:
+            for entry in entries:
+                column, value = rows.indices[entry], rows.values[entry]
+                for k in range(n_wide):
+                    scattered[column, k] += value * slope[k]
+        for k in range(n_wide, width - 3, 4):
+            first, second, third, fourth = slope[k], slope[k + 1], slope[k + 2], slope[k + 3]
+            for entry in entries:
+                column, value = rows.indices[entry], rows.values[entry]
+                scattered[column, u64(k)] += value * first
+                scattered[column, u64(k + 1)] += value * second
+                scattered[column, u64(k + 2)] += value * third
+                scattered[column, u64(k + 3)] += value * fourth
+        for k in range(width - width % 4, width):
+            first = slope[k]
+            for entry in entries:
+                scattered[rows.indices[entry], u64(k)] += rows.values[entry] * first
 
 
 @compiled

@@ -50,7 +50,8 @@ class PaperSearch:
     solver: str = "lbfgs"
 
     def tune(self, fold: Fold, seed: int) -> Candidate:
-        data, records = fold.training, fold.training.records
+        # A feature that no row uses stays at zero, and would only lengthen the solver's vectors.
+        (data, used), records = fold.training.compacted(), fold.training.records
         clip = self.clip or cap(data.log_propensity)
         baseline = float(data.reward.min()) if self.baseline is None else self.baseline
         critical = critical_penalty(self.objective, records.event_weight, data.reward - baseline)
@@ -60,9 +61,10 @@ class PaperSearch:
         trials = []
         for penalty, solve in track(list(product(penalties, solvers)), "Tuning"):
             loss = Counterfactual(self.objective(penalty), clip, baseline)
-            theta = solve(loss)
+            fitted, theta = solve(loss), np.zeros(judge.shape)
+            theta[used] = fitted
             # A step that ends worse than the logger itself has failed, however well it validates.
-            has_worked = len(solvers) == 1 or problem.value(theta, loss) <= _at_logger(loss, data)
+            has_worked = len(solvers) == 1 or problem.value(fitted, loss) <= _at_logger(loss, data)
             trials.append(
                 (has_worked, _snips(judge.outputs(theta), fold.validation), penalty, theta)
             )
