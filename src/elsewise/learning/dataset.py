@@ -58,9 +58,13 @@ class Dataset:
         return type(self)(self.space, self.design.take(rows), *(c[rows] for c in self._columns()))
 
     def compacted(self) -> tuple[Self, Array]:
-        """The same rows with only the features that they use, and those features' positions."""
+        """The same rows with only the features that they use, and those features' positions.
+
+        The commonest come first, so that their weights share cache lines.
+        """
         dense, scattered = self.design.dense, self.design.sparse
-        used, n_dense = np.unique(scattered.indices), dense.shape[1]
+        counts, n_dense = np.bincount(scattered.indices), dense.shape[1]
+        used = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         compact = replace(self, design=Design(dense, scattered[:, used]))
         return compact, np.concatenate([np.arange(n_dense), n_dense + used])
 

@@ -12,6 +12,7 @@ import numpy as np
 from numba import njit
 
 from elsewise.core.types import Array
+from elsewise.learning.simd import add_four
 
 SOFTMAX = 0  # the log-probability of one of K
 BERNOULLI = 1  # the log-probability of a label set
@@ -56,6 +57,7 @@ def _score(rows: Rows, theta: Array, start: int, stop: int, scores: Array) -> No
         return
     scattered, n_wide = theta[n_dense:], width - width % _VECTOR
     total = np.empty(n_wide, dtype=np.float32)
+    partial = np.empty((8, width), dtype=np.float32)  # taken in turn, so no sum waits for the last
     for c in range(start, stop):
         entries, at = range(rows.indptr[c], rows.indptr[c + 1]), c - start
         if n_wide:
@@ -67,17 +69,16 @@ def _score(rows: Rows, theta: Array, start: int, stop: int, scores: Array) -> No
             for k in range(n_wide):
                 scores[k, at] += total[k]
         for k in range(n_wide, width - 3, 4):
-            first = second = third = fourth = f32(0)
+            for turn in range(8):
+                for j in range(4):
+                    partial[turn, u64(k + j)] = 0
             for entry in entries:
                 feature, value = rows.indices[entry], rows.values[entry]
-                first += value * scattered[feature, u64(k)]
-                second += value * scattered[feature, u64(k + 1)]
-                third += value * scattered[feature, u64(k + 2)]
-                fourth += value * scattered[feature, u64(k + 3)]
-            scores[k, at] += first
-            scores[k + 1, at] += second
-            scores[k + 2, at] += third
-            scores[k + 3, at] += fourth
+                add_four(partial, entry & u64(7), value, scattered, feature, k)
+            for turn in range(1, 8):
+                add_four(partial, 0, 1, partial, turn, k)
+            for j in range(4):
+                scores[k + j, at] += partial[0, k + j]
         for k in range(width - width % 4, width):
             first = f32(0)
             for entry in entries:
@@ -97,7 +98,8 @@ def _unscore(
     if rows.indptr[stop] == rows.indptr[start]:
         return
     scattered, n_wide = gradient[n_dense:], width - width % _VECTOR
-    slope = np.empty(width)
+    line = np.empty((1, width))
+    slope = line[0]
     for c in range(start, stop):
         entries = range(rows.indptr[c], rows.indptr[c + 1])
         for k in range(width):
@@ -108,13 +110,8 @@ def _unscore(
                 for k in range(n_wide):
                     scattered[column, k] += value * slope[k]
         for k in range(n_wide, width - 3, 4):
-            first, second, third, fourth = slope[k], slope[k + 1], slope[k + 2], slope[k + 3]
             for entry in entries:
-                column, value = rows.indices[entry], rows.values[entry]
-                scattered[column, u64(k)] += value * first
-                scattered[column, u64(k + 1)] += value * second
-                scattered[column, u64(k + 2)] += value * third
-                scattered[column, u64(k + 3)] += value * fourth
+                add_four(scattered, rows.indices[entry], rows.values[entry], line, 0, k)
         for k in range(width - width % 4, width):
             first = slope[k]
             for entry in entries:
