@@ -28,7 +28,8 @@ if TYPE_CHECKING:
         LogSmoothing,
         NormPOEM,
     )
-    from elsewise.logs.bandit import BanditLog, read
+    from elsewise.logs.bandit import BanditLog
+    from elsewise.logs.reading import read
     from elsewise.policies.policy import Decision, Policy, load
     from elsewise.simulation.ads import simulate
     from elsewise.simulation.supervised import simulate_supervised
@@ -99,7 +100,8 @@ _HOMES = {
         "Linear",
         "NormPOEM",
     ],
-    "logs.bandit": ["BanditLog", "read"],
+    "logs.bandit": ["BanditLog"],
+    "logs.reading": ["read"],
     "policies.policy": ["Decision", "Policy", "load"],
     "simulation.ads": ["simulate"],
     "simulation.supervised": ["simulate_supervised"],

@@ -10,7 +10,7 @@ import polars as pl
 from scipy.special import softmax
 
 from elsewise.actions.distributions import Bernoullis, Categorical, EpsilonGreedy, pick
-from elsewise.core.batch import ACTION, Batch
+from elsewise.core.batch import ACTION, CHOSEN, Batch
 from elsewise.core.contracts import Distribution
 from elsewise.core.ids import Ids, flatten, nest
 from elsewise.core.types import Array
@@ -127,9 +127,39 @@ class LabelSets(ActionSpace):
         return max(shares, default=0.0)
 
 
+@dataclass(frozen=True)
+class Candidates(OneOf):
+    """One of the row's own candidates, coded by its place among them.
+
+    Tables are as wide as the most crowded row, and a score of minus infinity pads the others.
+    """
+
+    ids: tuple[Any, ...] = ()
+    kind = "candidates"
+
+    def logged(self, batch: Batch) -> Array:
+        return batch[CHOSEN].to_numpy()
+
+    def distribution(self, scores: Array, explore: float = 0.0) -> Distribution:
+        return self._mixed(softmax(scores, axis=1), scores, explore)
+
+    def greedy(self, scores: Array, explore: float = 0.0) -> Distribution:
+        # Ties are shared: many logs list the chosen candidate first, and order would leak it.
+        is_best = scores == scores.max(axis=1, keepdims=True)
+        return self._mixed(is_best / is_best.sum(axis=1, keepdims=True), scores, explore)
+
+    @staticmethod
+    def _mixed(chances: Array, scores: Array, explore: float) -> Distribution:
+        stands = np.isfinite(scores)
+        uniform = stands / stands.sum(axis=1, keepdims=True)
+        return Categorical((1 - explore) * chances + explore * uniform)
+
+
 def labels_of(chosen: Array, labels: pl.Series) -> pl.Series:
     """Turn an ``[n, L]`` table of booleans into a column of lists of labels."""
     return nest(labels.gather(np.nonzero(chosen)[1]), chosen.sum(axis=1))
 
 
-SPACES: dict[str, type[ActionSpace]] = {space.kind: space for space in (OneOf, LabelSets)}
+SPACES: dict[str, type[ActionSpace]] = {
+    space.kind: space for space in (OneOf, LabelSets, Candidates)
+}

@@ -8,9 +8,10 @@ from elsewise.api.learning import Fit, learn
 from elsewise.core.display import Block, Displayed, Grid
 from elsewise.core.files import make_folder
 from elsewise.core.types import PathLike
-from elsewise.logs.bandit import read
+from elsewise.logs.reading import read
 from elsewise.logs.writing import write_table
-from elsewise.policies.policy import Predictions, model_of
+from elsewise.policies.policy import model_of
+from elsewise.policies.predictions import Predictions
 from elsewise.simulation.ads import CONTEXT, simulate
 
 

@@ -23,8 +23,7 @@ def require_log(log: object) -> None:
 def check_report(report: PathLike | None, log: BanditLog, *others: Any) -> None:
     if report is not None:
         check_writable(report)
-        files = [part.source.name for part in log.partitions()]
-        check_distinct(report, *files, *(x for x in others if isinstance(x, str | os.PathLike)))
+        check_distinct(report, *log.files, *(x for x in others if isinstance(x, str | os.PathLike)))
 
 
 def judged(
@@ -48,7 +47,7 @@ def evaluate(
     targets: Any,
     *,
     estimators: EstimatorSpec | Sequence[EstimatorSpec] = "auto",
-    predictions: str | None = None,
+    predictions: Any = None,
     interval: str = "auto",
     confidence: float = 0.95,
     by: str | None = None,
@@ -63,11 +62,13 @@ def evaluate(
         log: From ``elsewise.read``.
         targets: One or a list of: a policy, a policy file, ``"always:ACTION"``, ``"uniform"``,
             ``"action:COLUMN"``, ``"probability:COLUMN"`` or ``"probabilities:PREFIX"``. For
-            continuous actions, ``"density:COLUMN"``, ``"normal:..."`` or ``"lognormal:..."``.
+            continuous actions, ``"density:COLUMN"``, ``"normal:..."`` or ``"lognormal:..."``. Or
+            an array of ``[rows, actions]`` or ``[rows, actions, slots]``, such as Open Bandit
+            Pipeline's ``action_dist``.
         estimators: Names such as ``"dr"`` or ``"ips:clip=5"``, or estimator objects. The first
             gives the verdict.
-        predictions: The prefix of columns that predict each action's outcome. Without it, the
-            estimators that need a model cross-fit one on the log's context.
+        predictions: The prefix of columns that predict each action's outcome, or such an array.
+            Without it, the estimators that need a model cross-fit one on the log's context.
         interval: The method, such as ``"bootstrap"`` or, to look again and again, ``"sequence"``.
         confidence: The level of the intervals.
         by: A column, for results per segment.

@@ -15,10 +15,12 @@ from elsewise.engines.local import fold
 from elsewise.evaluation.fitted import FittedLog
 from elsewise.evaluation.options import EstimatorSpec, Options
 from elsewise.evaluation.run import check_request
+from elsewise.evaluation.warnings import reader_notices
 from elsewise.learning.methods import parse_method
 from elsewise.learning.selection import Learner
 from elsewise.learning.training import train
 from elsewise.logs.bandit import BanditLog
+from elsewise.logs.events import EventTable
 from elsewise.logs.survey import Survey
 from elsewise.policies.policy import Policy
 from elsewise.stats.draws import uniform
@@ -85,8 +87,9 @@ def learn(
     method: str | Learner = "auto",
     holdout: float = 0.3,
     explore: float = 0.0,
+    supported_only: bool = False,
     estimators: EstimatorSpec | Sequence[EstimatorSpec] = "auto",
-    predictions: str | None = None,
+    predictions: Any = None,
     interval: str = "auto",
     confidence: float = 0.95,
     by: str | None = None,
@@ -102,6 +105,8 @@ def learn(
         method: A name such as ``"poem"`` or ``"poem:variance_penalty=0.5"``, or a learner object.
         holdout: The share of rows, or of units, kept back for the verdict.
         explore: The share of uniform exploration mixed into the policy.
+        supported_only: Keep the policy to actions that the training rows show. Otherwise it may
+            also take new ones, by their features.
         estimators: For the verdict, as in ``evaluate``; so are ``predictions``, ``interval``,
             ``confidence``, ``by`` and ``report``.
         population: The contexts of a new audience. The policy is learned and judged for it, with
@@ -112,7 +117,7 @@ def learn(
     require(0 <= holdout < 1, f"--holdout is {holdout}, but it must be from 0 to below 1.")
     require(0 <= explore <= 1, f"--explore is {explore}, but it must be from 0 to 1.")
     require(
-        bool(log.context),
+        bool(log.context or log.inputs.action_features),
         "Learning needs --context: the columns that were known before each decision. They are "
         "never assumed, because other columns may be outcomes, which would leak.",
     )
@@ -141,7 +146,7 @@ def learn(
 
     fingerprint = _check_split(log, is_held_out, holdout)
     training = FittedLog.of(log.where(lambda b: ~is_held_out(b)), seed, population, density_ratio)
-    trained = train(training.log, learner, seed)
+    trained = train(training.log, learner, seed, supported_only)
     best, model = trained.candidates[0], replace(trained.model, explore=explore)
     evaluation = None
     if holdout:
@@ -153,7 +158,11 @@ def learn(
         "settings": settings,
         "log": fingerprint,
         "verdict": evaluation.targets[0].verdict if evaluation else None,
+        "action": log.roles.action,
     }
+    if isinstance(log.table, EventTable):
+        about["event"] = log.table.event
+    unjudged = [*training.notices, *reader_notices(log.table.tally)]
     return Fit(
         policy=Policy(replace(model, about=about)),
         evaluation=evaluation,
@@ -161,7 +170,7 @@ def learn(
         settings=settings,
         leaderboard=[(candidate.method, candidate.score) for candidate in trained.candidates],
         training_rows=trained.n_rows,
-        warnings=[*best.notices, *(() if evaluation else training.notices)],
+        warnings=[*best.notices, *(() if evaluation else unjudged)],
         outcome=Outcome(log.roles.reward, log.roles.is_cost),
     )
 

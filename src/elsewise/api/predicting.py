@@ -7,22 +7,42 @@ import polars as pl
 
 from elsewise.core.types import PathLike
 from elsewise.policies.encoder import unseen_notices
-from elsewise.policies.policy import Policy, Predictions, load, model_of
+from elsewise.policies.policy import Policy, load, model_of
+from elsewise.policies.predictions import Predictions
 
 
 def predict(
-    policy: Policy | PathLike, rows: Any, *, greedy: bool = False, seed: int | None = 0
+    policy: Policy | PathLike,
+    rows: Any,
+    *,
+    actions: Any = None,
+    action: str | None = None,
+    event: str | None = None,
+    greedy: bool = False,
+    seed: int | None = 0,
 ) -> pl.DataFrame:
     """Decide for every row, in order. Returns the columns ``action`` and ``propensity``.
 
     Args:
         policy: A policy, or its file.
         rows: A path, a frame, a dict of arrays or a matrix, with the policy's context.
+        actions: What is on offer: a table of ids and features, or a list of ids or of dicts.
+        action: The column of ids, in ``actions`` or among candidates; the log's by default.
+        event: For ``rows`` with one row per candidate: the column of event ids. The result then has
+            a row for each event, and that column too.
         greedy: Take the likeliest action, with a propensity of 1, and do not explore.
         seed: Draws the actions. Change it from run to run if the decisions will be logged.
     """
     policy = policy if isinstance(policy, Policy) else load(policy)
-    predictions = Predictions(model_of(policy), rows, greedy=greedy, seed=seed)
+    predictions = Predictions(
+        model_of(policy),
+        rows,
+        actions=actions,
+        action=action,
+        event=event,
+        greedy=greedy,
+        seed=seed,
+    )
     decisions = predictions.collect()
     for notice in unseen_notices(predictions.unseen):
         warnings.warn(notice.message, stacklevel=2)

@@ -136,6 +136,9 @@ def learn(
     ] = "auto",
     holdout: Annotated[float, Option(help="The share of rows kept back for the verdict.")] = 0.3,
     explore: Annotated[float, Option(help="Uniform exploration mixed into the policy.")] = 0.0,
+    supported_only: Annotated[
+        bool, Option("--supported-only", help="Never take an action that was not logged.")
+    ] = False,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
@@ -145,8 +148,15 @@ def learn(
     check_writable(out)
     check_distinct(out, log, *filter(None, [verdict.population, verdict.report]))
     opened = ew.read(log, **keywords(columns, files))
+    check_distinct(out, *opened.files)
     fit = ew.learn(
-        opened, method=method, holdout=holdout, explore=explore, seed=seed, **keywords(verdict)
+        opened,
+        method=method,
+        holdout=holdout,
+        explore=explore,
+        supported_only=supported_only,
+        seed=seed,
+        **keywords(verdict),
     )
     fit.policy.save(out)
     show(fit, json)
@@ -161,6 +171,15 @@ def predict(
     rows: Annotated[str, Argument(metavar="ROWS", help="A table with the policy's context.")],
     out: Annotated[str, Option(metavar="FILE", help="A .csv, .parquet or .jsonl file to write.")],
     files: FileFlags,
+    actions: Annotated[
+        str | None, Option(metavar="FILE", help="The actions on offer, with their features.")
+    ] = None,
+    action: Annotated[
+        str | None, Option(metavar="COLUMN", help="The actions' ids; as in the log by default.")
+    ] = None,
+    event: Annotated[
+        str | None, Option(metavar="COLUMN", help="For one row per candidate: the event's id.")
+    ] = None,
     greedy: Annotated[bool, Option("--greedy", help="Take the likeliest action.")] = False,
     seed: Seed = 0,
     json: Json = False,
@@ -171,11 +190,20 @@ def predict(
     from elsewise.logs.writing import write_table
     from elsewise.policies.encoder import unseen_notices
     from elsewise.policies.file import read_policy
-    from elsewise.policies.policy import Predictions
+    from elsewise.policies.predictions import Predictions
 
-    check_distinct(out, policy, rows)
+    check_distinct(out, policy, rows, *filter(None, [actions]))
     options = FileOptions(**keywords(files))
-    decisions = Predictions(read_policy(policy), rows, greedy=greedy, seed=seed, options=options)
+    decisions = Predictions(
+        read_policy(policy),
+        rows,
+        greedy=greedy,
+        seed=seed,
+        options=options,
+        actions=actions,
+        action=action,
+        event=event,
+    )
     write_table(decisions.frames(), out)
     for notice in unseen_notices(decisions.unseen):
         print(f"Warning [{notice.code}]: {notice.message}", file=sys.stderr)

@@ -24,7 +24,7 @@ def _column(help: str, metavar: str = "COLUMN") -> Any:
 @dataclass
 class FileFlags:
     format: Annotated[
-        str | None, flag("csv, parquet or jsonl, if the name does not say.", "NAME", "Files")
+        str | None, flag("csv, parquet, jsonl, vw, vw-adf or dsjson.", "NAME", "Files")
     ] = None
     encoding: Annotated[str, flag("Of a text file.", "NAME", "Files")] = "utf-8"
     decimal: Annotated[
@@ -68,8 +68,20 @@ class ColumnFlags:
         _column("What was known before deciding: names or globs, with commas.", "COLUMNS"),
     ] = None
     categorical: Annotated[
-        str | None, _column("Context that looks like numbers but is not.", "COLUMNS")
+        str | None, _column("Features that look like numbers but are not.", "COLUMNS")
     ] = None
+    actions: Annotated[
+        str | None, _column("A table of all actions and their features.", "FILE")
+    ] = None
+    action_features: Annotated[
+        str | None,
+        _column(
+            "Which of them to use. With the action column, each has its own term too.", "COLUMNS"
+        ),
+    ] = None
+    event: Annotated[str | None, _column("For one row per candidate: the event's id.")] = None
+    chosen: Annotated[str | None, _column("With --event: marks the chosen row.")] = None
+    position: Annotated[str | None, _column("For one row per slot: the slot.")] = None
     weight: Annotated[str | None, _column("Event weights, for a down-sampled log.")] = None
     unit: Annotated[str | None, _column("The user or session that rows belong to.")] = None
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.errors import InputError
-from elsewise.core.ids import Ids, flatten
+from elsewise.core.ids import Ids, flatten, owners
 from elsewise.core.types import Array
 from elsewise.core.values import as_numbers
 
@@ -25,6 +25,11 @@ REWARD = "\x1freward"
 PROPENSITY = "\x1fpropensity"
 LOG_PROPENSITY = "\x1flog propensity"
 EVENT_WEIGHT = "\x1fevent weight"
+OFFERED = "\x1foffered"  # the ids of an event's own candidates
+CHOSEN = "\x1fchosen"  # the logged action's place among them
+UNUSABLE = "\x1funusable"  # an event that can be decided, but has no outcome to learn from
+
+CANDIDATE = "candidates."  # starts the name of a list column with an item for each candidate
 
 MAX_ROWS = 1 << 17
 MAX_CELLS = 1 << 22
@@ -60,8 +65,46 @@ class Batch:
         """Cut into pieces for which a table of ``width`` cells a row stays small."""
         size = rows_per_batch(width)
         if len(self) <= size:
-            return iter([self])
-        return map(type(self), self.frame.iter_slices(size))
+            return self._with_few_candidates()
+        pieces = map(type(self), self.frame.iter_slices(size))
+        return (part for piece in pieces for part in piece._with_few_candidates())
+
+    def _with_few_candidates(self) -> Iterator[Self]:
+        # By halves, so that one crowded event does not make every piece tiny.
+        if OFFERED in self.frame and len(self) > 1 and len(self) * self.n_offered.max() > MAX_ROWS:
+            for half in self.frame.iter_slices((len(self) + 1) // 2):
+                yield from type(self)(half)._with_few_candidates()
+        else:
+            yield self
+
+    @cached_property
+    def n_offered(self) -> Array:
+        return self[OFFERED].list.len().to_numpy().astype(np.intp)
+
+    @cached_property
+    def offered(self) -> Ids:
+        """The ids of all rows' candidates, in a row."""
+        return Ids.of(flatten(self[OFFERED])[0])
+
+    def candidates(self, names: Sequence[str]) -> Self:
+        """A row for each candidate, with its id under ``ACTION`` and these columns of its own."""
+        columns = [flatten(self[OFFERED])[0].alias(ACTION)]
+        rule = "that column needs a list with one value for each candidate. Correct the row."
+        for name in names:
+            lists = self[CANDIDATE + name]
+            lists = lists.arr.to_list() if isinstance(lists.dtype, pl.Array) else lists
+            self.refuse(np.bool_(lists.dtype != pl.List), lists.name, rule)
+            self.refuse(
+                lists.list.len().fill_null(0).to_numpy() != self.n_offered, lists.name, rule
+            )
+            columns.append(flatten(lists)[0].alias(name))
+        owner = owners(self.n_offered)
+        for name in (SOURCE, ROW, LINE):
+            if CANDIDATE + name in self.frame:
+                columns.append(flatten(self[CANDIDATE + name])[0].alias(name))
+            elif name in self.frame:
+                columns.append(self[name].gather(owner))
+        return type(self)(pl.DataFrame(columns))
 
     @cached_property
     def identity(self) -> Array:

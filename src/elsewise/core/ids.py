@@ -1,5 +1,6 @@
 """A column of ids, dictionary-encoded so that per-id work is done once."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import polars as pl
 from elsewise.core.types import Array
 from elsewise.core.values import as_keys
 
+MAX_ACTIONS = 100_000  # in a log, and on offer in one event
 _TABLE_LOOKUP_BELOW = 1 << 16
 
 
@@ -50,6 +52,15 @@ class Ids:
         return np.array([key is None for key in self.keys], dtype=bool)[self.codes]
 
 
+def typed(texts: list[str]) -> list[Any]:
+    """Read a CSV file's ids as numbers only if that gives every one back as it was written."""
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts):
+        return [int(text) for text in texts]
+    if all(re.fullmatch(r"-?[0-9]+\.[0-9]+", t) and repr(float(t)) == t for t in texts):
+        return [float(text) for text in texts]
+    return texts
+
+
 def flatten(lists: pl.Series) -> tuple[pl.Series, Array]:
     """Return the items of a list column, and offsets: row ``i`` owns ``offsets[i:i + 2]``."""
     lengths = lists.list.len().fill_null(0).to_numpy()
@@ -59,14 +70,36 @@ def flatten(lists: pl.Series) -> tuple[pl.Series, Array]:
 
 def nest(items: pl.Series, lengths: Array) -> pl.Series:
     """Gather items into a list column whose rows have these lengths: the reverse of flatten."""
-    owner = np.repeat(np.arange(len(lengths)), lengths)
+    owner = pl.Series(owners(lengths)).set_sorted()
     lists = pl.DataFrame({"owner": owner, "item": items}).group_by("owner", maintain_order=True)
-    filled = lists.agg("item").get_column("item")
-    empty = pl.Series([[]], dtype=filled.dtype)
+    grouped = lists.agg("item").get_column("item")
+    empty = pl.Series([[]], dtype=grouped.dtype)
     # The empty list goes first, and every row without items points at it.
-    return pl.concat([empty, filled]).gather(np.cumsum(lengths > 0) * (lengths > 0))
+    return pl.concat([empty, grouped]).gather(np.cumsum(lengths > 0) * (lengths > 0))
 
 
 def rows_with(marked: Array, offsets: Array) -> Array:
     """Mark the rows of a flattened list column that own a marked item."""
     return np.diff(np.append(0, np.cumsum(marked))[offsets]) > 0
+
+
+def owners(lengths: Array) -> Array:
+    """For each item of lists with these lengths, its row."""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def places(lengths: Array) -> Array:
+    """For each item of lists with these lengths, its place in its own list."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def filled(lengths: Array) -> Array:
+    """Mark the cells that such lists fill in a table as wide as the longest."""
+    return np.arange(lengths.max(initial=1)) < lengths[:, None]
+
+
+def padded(items: Array, lengths: Array, fill: float = 0) -> Array:
+    mask = filled(lengths)
+    table = np.full(mask.shape, fill, dtype=items.dtype)
+    table[mask] = items
+    return table

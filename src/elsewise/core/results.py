@@ -243,6 +243,7 @@ class LogCheck(Displayed):
     reward_range: Bounds
     propensity_range: Bounds
     context: dict[str, str]
+    action_features: dict[str, str] = field(default_factory=dict)
     warnings: list[Notice]
     outcome: Outcome
 
@@ -254,18 +255,19 @@ class LogCheck(Displayed):
             return "mean {:.6g}, from {:.6g} to {:.6g}".format(mean, *sorted(ends))
 
         own = self.outcome.own
-        rows = [
-            ["rows", f"{self.rows:,}"],
-            ["actions", f"{self.actions:,}" if self.actions else "continuous, or only empty sets"],
-            [
-                self.outcome.name,
-                spread(own(self.sum_reward / self.rows), map(own, self.reward_range)),
-            ],
-            ["propensity", spread(self.sum_propensity / self.rows, self.propensity_range)],
-        ]
+        rows = [["rows", f"{self.rows:,}"]]
+        if self.rows:
+            actions = f"{self.actions:,}" if self.actions else "continuous, or only empty sets"
+            outcome = spread(own(self.sum_reward / self.rows), map(own, self.reward_range))
+            propensity = spread(self.sum_propensity / self.rows, self.propensity_range)
+            rows += [["actions", actions], [self.outcome.name, outcome], ["propensity", propensity]]
+        if self.max_candidates != self.actions:
+            rows.append(["most on offer", f"{self.max_candidates:,}"])
+        rows += [[f"skipped: {reason}", f"{count:,}"] for reason, count in self.skipped.items()]
         by_kind: dict[str, list[str]] = {}
-        for name, kind in self.context.items():
-            by_kind.setdefault(kind, []).append(name)
-        kinds = [f"Context read as {kind}: {listing(names)}." for kind, names in by_kind.items()]
+        for role, columns in (("Context", self.context), ("Action features", self.action_features)):
+            for name, kind in columns.items():
+                by_kind.setdefault(f"{role} read as {kind}", []).append(name)
+        kinds = [f"{kind}: {listing(names)}." for kind, names in by_kind.items()]
         problems = [f"Warning [{notice.code}]: {notice.message}" for notice in self.warnings]
         return [Grid(["log", "found"], rows), *kinds, *(problems or ["No problems found."])]

@@ -121,8 +121,7 @@ class Judgement:
 
     @property
     def _has_wrong_weights(self) -> bool:
-        is_miscalibrated = any(notice.code == "poor_calibration" for notice in self.notices)
-        return self.support.is_excessive or is_miscalibrated
+        return self.support.is_excessive or any(n.code in warnings.NO_VERDICT for n in self.notices)
 
     def _choose(self, name: str, asked: Asked) -> tuple[str, Estimator]:
         if isinstance(asked, Family):

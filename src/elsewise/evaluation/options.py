@@ -20,7 +20,7 @@ class Options:
     interval: IntervalMethod
     confidence: float
     seed: int
-    predictions: str | None = None
+    predictions: Any = None
     by: str | None = None
     population: Any = None
     density_ratio: str = "classifier"

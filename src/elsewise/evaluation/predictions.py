@@ -1,19 +1,19 @@
 """Reward predictions for the model-based estimators: the user's own, or cross-fitted."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from elsewise.actions.spaces import ActionSpace
+from elsewise.actions.spaces import ActionSpace, Candidates
 from elsewise.core.batch import Batch
 from elsewise.core.errors import InputError, require
+from elsewise.core.ids import padded
 from elsewise.core.progress import track
 from elsewise.core.types import Array
-from elsewise.engines.local import fold
-from elsewise.evaluation.subject import PerActionColumns, Subject
-from elsewise.policies.encoder import Encoder
-from elsewise.stats.draws import Sample, folds
+from elsewise.evaluation.per_action import per_action
+from elsewise.evaluation.subject import Subject
+from elsewise.stats.draws import folds
 
 _N_FOLDS = 3
 _LARGEST = 1e50
@@ -27,25 +27,32 @@ class Predictor(Protocol):
         """Predictions for the actions of ``space``, as ``Distribution.expect`` takes them."""
 
 
-def _positions(wanted: ActionSpace, known: ActionSpace) -> Array:
-    return np.array([known.position.get(key, -1) for key in wanted.position], dtype=np.intp)
+def _positions(keys: Iterable[str], known: ActionSpace) -> Array:
+    return np.array([known.position.get(key, -1) for key in keys], dtype=np.intp)
 
 
 class GivenPredictions:
-    def __init__(self, subject: Subject, prefix: str) -> None:
-        self._given = PerActionColumns(subject, prefix, f"--predictions {prefix}")
+    def __init__(self, subject: Subject, given: Any) -> None:
+        option = f"--predictions {given}" if isinstance(given, str) else "The array of predictions"
+        self._given = per_action(subject, given, option)
         self.columns: Sequence[str] = self._given.columns
         self.width = len(self._given.space)
         self._is_cost = subject.log.roles.is_cost
 
     def table(self, batch: Batch, space: ActionSpace) -> Array:
-        positions = _positions(space, self._given.space)
-        if (positions < 0).any():
-            raise InputError(self._given.lacks(list(space.position)[int(positions.argmin())]))
         rule = "a prediction must be a finite number. Fill it in."
         table = self._given.read(batch, -_LARGEST, _LARGEST, rule)
-        if not np.array_equal(positions, np.arange(self.width)):
-            table = table[:, positions]
+        if space != self._given.space:
+            is_ragged = isinstance(space, Candidates)
+            keys = batch.offered.keys if is_ragged else list(space.position)
+            positions = _positions(keys, self._given.space)
+            if (positions < 0).any():
+                raise InputError(self._given.lacks(keys[int(positions.argmin())]))
+            if is_ragged:
+                places = padded(positions[batch.offered.codes], batch.n_offered)
+                table = np.take_along_axis(table, places, axis=1)
+            elif not np.array_equal(positions, np.arange(self.width)):
+                table = table[:, positions]
         return -table if self._is_cost else table
 
 
@@ -54,20 +61,21 @@ class CrossFitted:
 
     def __init__(self, subject: Subject, seed: int) -> None:
         # Deferred, so that evaluation without a model never loads Numba.
-        from elsewise.learning.dataset import Dataset
         from elsewise.learning.problem import one_blas_thread
         from elsewise.learning.regression import tune_regression
-        from elsewise.learning.training import check_size
+        from elsewise.learning.training import first_look
 
-        log, self._space, self._seed = subject.log, subject.space, seed
-        self.columns: Sequence[str] = log.context
-        self.width = len(self._space)
-        sample = fold(log, lambda batch: Sample.of(batch, seed), log.context)
-        assert sample is not None  # the survey has found rows
-        rows = sample.rows
-        self._encoder = Encoder.fit(rows, log.context, log.categorical)
-        check_size(self._encoder.n_features, len(self._space))
-        data, self._models = Dataset.of(rows, self._encoder, self._space), []
+        log, coding = subject.log, first_look(subject.log, seed)
+        rows, self._space, self._encoder, self._seed = (
+            coding.rows,
+            coding.space,
+            coding.encoder,
+            seed,
+        )
+        data, self._models = coding.dataset(rows), []
+        self.columns: Sequence[str] = log.input_columns
+        self.width = max(len(self._space), data.n_scores)
+        self._last = self._space, self._encoder, np.arange(len(self._space))
         with one_blas_thread():
             for index in track(range(_N_FOLDS), "Fitting the reward model"):
                 others = np.flatnonzero(self._fold(rows) != index)
@@ -83,13 +91,16 @@ class CrossFitted:
         return folds(batch.identity, _N_FOLDS, self._seed, "cross-fitting")
 
     def table(self, batch: Batch, space: ActionSpace) -> Array:
-        design, fold_of = self._encoder.encode(batch)[0], self._fold(batch)
-        positions = _positions(space, self._space)
+        last = self._last  # most targets keep their space, which is slow to look up if it is large
+        if last[0] is not space:
+            last = space, self._encoder.over(space), _positions(space.position, self._space)
+            self._last = last
+        design, fold_of, positions = last[1].encode(batch), self._fold(batch), last[2]
         parts = [
             model.predictions(design.take(fold_of == index), positions)
             for index, model in enumerate(self._models)
         ]
-        table = np.empty((len(batch), parts[0].shape[1]))
+        table = np.zeros((len(batch), max(part.shape[1] for part in parts)))
         for index, part in enumerate(parts):
-            table[fold_of == index] = part
+            table[fold_of == index, : part.shape[1]] = part
         return table

@@ -29,7 +29,7 @@ from elsewise.evaluation.subject import Subject
 from elsewise.evaluation.support import Support
 from elsewise.evaluation.targets import parse_target
 from elsewise.evaluation.totals import Plan, Totals
-from elsewise.evaluation.warnings import log_notices
+from elsewise.evaluation.warnings import NO_VERDICT, log_notices
 from elsewise.logs.bandit import BanditLog
 from elsewise.logs.names import natural_order
 
@@ -80,7 +80,7 @@ class Evaluator:
         require(len(targets) <= MAX_TARGETS, f"The limit is {MAX_TARGETS:,} targets. Give fewer.")
         check_request(log, options)
         subject = Subject(log)
-        self._targets = [parse_target(target, subject) for target in targets]
+        self._targets = [parse_target(t, subject, f"array {at}") for at, t in enumerate(targets, 1)]
         self._fitted = FittedLog.of(log, options.seed, options.population, options.density_ratio)
         self._log, self._options = self._fitted.log, options
         self._by = None if options.by is None else log.table.header.find(options.by)
@@ -201,7 +201,7 @@ class Evaluator:
 
     @staticmethod
     def _inherited(results: list[TargetResult]) -> list[Notice]:
-        return [notice for notice in results[0].warnings if notice.code == "poor_calibration"]
+        return [notice for notice in results[0].warnings if notice.code in NO_VERDICT]
 
     def _judge(
         self, totals: Totals, bounds: Bounds, fingerprint: str, notices: list[Notice], n_parts: int

@@ -32,5 +32,8 @@ class Support:
         largest = evidence.totals.weight.high * evidence.clump / evidence.n_events
         low, high = map(float, gamma_bounds(mean, variance, largest, _ALPHA))
         is_short = high < 1 - unsupported - NEGLIGIBLE
-        gap = 1 - float(gamma_bounds(mean, variance, 0.0, alpha)[0]) if is_short else unsupported
+        # Among many actions, some go unlogged by chance alone. A mean weight of 1 shows that.
+        gap = min(unsupported, max(1 - low, 0.0))
+        if is_short:
+            gap = 1 - float(gamma_bounds(mean, variance, 0.0, alpha)[0])
         return cls(absent, unsupported, is_short, low > 1.02, gap)

@@ -3,7 +3,6 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,60 +10,29 @@ import numpy as np
 import polars as pl
 
 from elsewise.actions.distributions import Categorical
-from elsewise.actions.spaces import ActionSpace, LabelSets, OneOf
-from elsewise.core.batch import AMOUNT, LOG_PROPENSITY, Batch
-from elsewise.core.contracts import Distribution
+from elsewise.actions.spaces import ActionSpace, Candidates, LabelSets, OneOf
+from elsewise.core.batch import AMOUNT, CANDIDATE, CHOSEN, Batch
 from elsewise.core.errors import InputError, listing, require
-from elsewise.core.ids import Ids, flatten
+from elsewise.core.ids import Ids, filled, flatten
 from elsewise.core.results import Notice
 from elsewise.core.types import Array
 from elsewise.core.values import as_keys
-from elsewise.evaluation.subject import PerActionColumns, Subject
+from elsewise.evaluation.choice import Choice, log_ratio, ratio
+from elsewise.evaluation.per_action import per_action
+from elsewise.evaluation.subject import Subject
 from elsewise.logs.bandit import refuse_leaks
 from elsewise.logs.densities import Density, names_density
 from elsewise.logs.roles import read_actions
+from elsewise.policies.chooser import Chooser
+from elsewise.policies.encoder import unseen_notices
 from elsewise.policies.policy import Policy, load, model_of
 
 _SUM_TOLERANCE = 1e-3  # room for probabilities rounded to four decimals
-_LARGEST_WEIGHT = 1e50
 _PROBABILITY = "a target's probability must be a number from 0 to 1. Correct it."
 _FORMS = (
     "a policy file, always:ACTION, uniform, action:COLUMN, probability:COLUMN "
     "or probabilities:PREFIX"
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """A target's answer for a batch. Some targets know only the logged action's chance."""
-
-    weight: Array
-    space: ActionSpace | None = None
-    distribution: Distribution | None = None
-    unseen: dict[str, int] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, batch: Batch, space: ActionSpace, distribution: Distribution) -> "Choice":
-        logged = space.logged(batch)
-        if LOG_PROPENSITY in batch.frame:
-            return cls(_log_ratio(batch, distribution.log_prob(logged)), space, distribution)
-        # A plain quotient gives the logging policy itself a weight of exactly 1.
-        return cls(
-            _checked(batch, distribution.prob(logged) / batch.propensity), space, distribution
-        )
-
-
-def _log_ratio(batch: Batch, log_prob: Array) -> Array:
-    return _checked(batch, np.exp(np.minimum(log_prob - batch.log_propensity, 700)))
-
-
-def _checked(batch: Batch, weight: Array) -> Array:
-    if weight.max() > _LARGEST_WEIGHT:
-        raise InputError(
-            f"{batch.place(int(weight.argmax()))}: the propensity is so small that the row weighs "
-            f"{weight.max():.3g}, past the limit of {_LARGEST_WEIGHT:g}. Check the propensity."
-        )
-    return weight
 
 
 class Target(ABC):
@@ -107,8 +75,20 @@ def _always(name: str, action: str, subject: Subject) -> Target:
     return _Fixed(name, space, space.encode(actions), 0.0)
 
 
+class _AnyCandidate(Target):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def choose(self, batch: Batch) -> Choice:
+        counts = batch.n_offered
+        return Choice.of(batch, Candidates(), Categorical(filled(counts) / counts[:, None]))
+
+
 def _uniform(name: str, subject: Subject) -> Target:
-    space = subject.space
+    offering = subject.log.offering
+    if offering.is_ragged:
+        return _AnyCandidate(name)
+    space = offering.catalogue.space if offering.catalogue else subject.space
     any_action = (
         np.zeros((1, len(space) + 1), bool) if subject.log.has_label_sets else np.zeros(1, int)
     )
@@ -132,19 +112,22 @@ class _ProbabilityColumn(Target):
     knows_all_actions = False
 
     def __init__(self, name: str, column: str, subject: Subject) -> None:
+        self._is_own = subject.log.offering.is_own(column)
+        column = CANDIDATE + column if self._is_own else column
         self.name, self.columns = name, [subject.log.table.header.find(column)]
 
     def choose(self, batch: Batch) -> Choice:
-        chance = batch.numbers(self.columns[0], lambda p: (p >= 0) & (p <= 1), _PROBABILITY)
-        if LOG_PROPENSITY not in batch.frame:
-            return Choice(_checked(batch, chance / batch.propensity))
-        with np.errstate(divide="ignore"):
-            return Choice(_log_ratio(batch, np.log(chance)))
+        (name,) = self.columns
+        if self._is_own:
+            batch = Batch(batch.frame.with_columns(pl.col(name).list.get(CHOSEN, null_on_oob=True)))
+        return Choice(
+            ratio(batch, batch.numbers(name, lambda p: (p >= 0) & (p <= 1), _PROBABILITY))
+        )
 
 
 class _ProbabilityColumns(Target):
-    def __init__(self, name: str, prefix: str, subject: Subject) -> None:
-        self.name, self._table = name, PerActionColumns(subject, prefix, f"The target {name!r}")
+    def __init__(self, name: str, given: Any, subject: Subject) -> None:
+        self.name, self._table = name, per_action(subject, given, f"The target {name!r}")
         self.columns, self.width = self._table.columns, len(self._table.space)
 
     def choose(self, batch: Batch) -> Choice:
@@ -153,8 +136,9 @@ class _ProbabilityColumns(Target):
         bad = np.abs(totals - 1) > _SUM_TOLERANCE
         if bad.any():
             index = int(np.argmax(bad))
+            source = listing(self.columns if ":" in self.name else [self.name], 6)
             raise InputError(
-                f"{batch.place(index)}: the target's probabilities in {listing(self.columns, 6)} "
+                f"{batch.place(index)}: the target's probabilities in {source} "
                 f"sum to {totals[index]:.6g}, but they must sum to 1. Give every action a column, "
                 "and export them unrounded."
             )
@@ -166,7 +150,7 @@ class _DensityColumn(_ProbabilityColumn):
         rule = "a target's density must be a finite number, 0 or more. Correct it."
         density = batch.numbers(self.columns[0], lambda d: (d >= 0) & np.isfinite(d), rule)
         with np.errstate(divide="ignore"):
-            return Choice(_log_ratio(batch, np.log(density)))
+            return Choice(log_ratio(batch, np.log(density)))
 
 
 class DensityTarget(Target):
@@ -184,7 +168,7 @@ class DensityTarget(Target):
                 self.notices = [Notice("infinite_variance", message)]
 
     def choose(self, batch: Batch) -> Choice:
-        return Choice(_log_ratio(batch, self.density.log_density(batch, batch[AMOUNT].to_numpy())))
+        return Choice(log_ratio(batch, self.density.log_density(batch, batch[AMOUNT].to_numpy())))
 
 
 def _continuous(spec: object, subject: Subject) -> Target:
@@ -209,13 +193,16 @@ class _PolicyTarget(Target):
         )
         cure = f"The policy {name!r} needs it."
         found = [log.table.header.find(column, cure) for column in model.encoder.columns]
-        refuse_leaks(log.roles, found, log.name)
-        self.name, self._model, self.about = name, model, model.about
-        self.columns, self.width = model.encoder.columns, len(model.space)
+        self._chooser = Chooser(model, log.offering, is_live=False)
+        own = [column.removeprefix(CANDIDATE) for column in self._chooser.columns[len(found) :]]
+        refuse_leaks(log.roles, [*found, *own], log.name)
+        self.name, self.about = name, model.about
+        self.columns, self.width = self._chooser.columns, self._chooser.width
+        self.notices = unseen_notices(self._chooser.unseen, "Some of the --actions")
 
     def choose(self, batch: Batch) -> Choice:
-        distribution, unseen = self._model.choose(batch)
-        choice = Choice.of(batch, self._model.space, distribution)
+        distribution, unseen = self._chooser.choose(batch)
+        choice = Choice.of(batch, self._chooser.space, distribution)
         choice.unseen.update(unseen)
         return choice
 
@@ -228,13 +215,15 @@ _BY_PREFIX: dict[str, Any] = {
 }
 
 
-def parse_target(spec: object, subject: Subject) -> Target:
+def parse_target(spec: object, subject: Subject, array_name: str = "array") -> Target:
     if isinstance(spec, Target):
         return spec
     if subject.log.roles.density is not None:
         return _continuous(spec, subject)
     if isinstance(spec, Policy):
         return _PolicyTarget(spec.name, spec, subject)
+    if isinstance(spec, np.ndarray):
+        return _ProbabilityColumns(array_name, spec, subject)
     if not isinstance(spec, str | os.PathLike):
         raise InputError(f"A {type(spec).__name__} is not a target. Give a policy, {_FORMS}.")
     name = str(spec)

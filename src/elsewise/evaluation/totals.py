@@ -1,6 +1,6 @@
 """The one pass of an evaluation: from a batch to mergeable totals for every target."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from elsewise.core.batch import EVENT_WEIGHT, Batch
 from elsewise.core.contracts import Estimator, Scored
+from elsewise.core.errors import require
 from elsewise.core.types import Array
 from elsewise.evaluation.predictions import Predictor
 from elsewise.evaluation.profile import weight_bins
@@ -20,6 +21,7 @@ from elsewise.stats.summaries import Fieldwise, Range, merged
 # Every target's terms start with these. "Above" is the part of a weight above 1, and "below" what
 # it lacks of 1: the lift is the reward on the first less the reward on the second.
 ONE, REWARD, ABOVE, ABOVE_REWARD, BELOW, BELOW_REWARD, N_SHARED_TERMS = range(7)
+_MAX_OFFERED = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,13 @@ class TargetTotals(Fieldwise):
     resamples: Array | None  # the terms' sums in each bootstrap resample
     audience: Array | None  # sums of products of the terms' expectations given the context
     bins: Array | None
+
+    def __post_init__(self) -> None:
+        require(
+            len(self.mass) <= _MAX_OFFERED,
+            f"More than {_MAX_OFFERED:,} distinct actions are on offer, which is the limit. "
+            "Check that --action names the decision, and not a row id.",
+        )
 
 
 @dataclass(frozen=True)
@@ -148,7 +157,7 @@ class Plan:
         self, batch: Batch, target: Target
     ) -> tuple[Scored, dict[str, float], dict[str, int]]:
         """Reduce the action axis away, a few rows at a time."""
-        mass: dict[str, float] = {}
+        mass = _Mass()
         unseen: dict[str, int] = {}
         weights, logged, expected = [], [], []
         for piece in batch.split(max(target.width, self.predictor.width if self.predictor else 1)):
@@ -157,15 +166,33 @@ class Plan:
             unseen = merged(unseen, choice.unseen)
             if choice.space is None or choice.distribution is None:
                 continue
-            shares = choice.distribution.mass(piece.event_weight).tolist()
-            mass = merged(mass, dict(zip(choice.space.position, shares, strict=True)))
+            mass.add(*choice.mass(piece))
             if self.predictor:
                 table = self.predictor.table(piece, choice.space)
                 logged.append(choice.space.predicted(table, choice.space.logged(piece)))
                 expected.append(choice.distribution.expect(table))
         none = [np.zeros(len(batch))]
         predicted = np.concatenate(logged or none), np.concatenate(expected or none)
-        return Scored(np.concatenate(weights), batch.reward, *predicted), mass, unseen
+        return Scored(np.concatenate(weights), batch.reward, *predicted), mass.total(), unseen
+
+
+class _Mass:
+    """Events by action. Pieces that share their list of actions are added as arrays."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[Collection[str], Array]] = []
+
+    def add(self, keys: Collection[str], events: Array) -> None:
+        if self._parts and self._parts[-1][0] is keys:
+            events = events + self._parts.pop()[1]
+        self._parts.append((keys, events))
+
+    def total(self) -> dict[str, float]:
+        total: dict[str, float] = {}
+        for keys, events in self._parts:
+            for key, count in zip(keys, events.tolist(), strict=True):
+                total[key] = total.get(key, 0.0) + count
+        return total
 
 
 def _shared_terms(rows: Scored) -> list[Array]:

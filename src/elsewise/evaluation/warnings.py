@@ -9,16 +9,44 @@ from elsewise.core.results import Diagnostics, Estimate, Notice
 from elsewise.evaluation.evidence import Evidence
 from elsewise.evaluation.support import NEGLIGIBLE, Support
 from elsewise.logs.bandit import BanditLog
+from elsewise.logs.source import Tally
 from elsewise.logs.survey import Survey
 from elsewise.stats.gamma import gamma_bounds
 
 _FEW_ROWS, _FEW_REWARDS = 100, 10
 _NOTABLE = 0.1  # a relative discrepancy worth a word
 _MISMATCH_ALPHA = 1e-4
+NO_VERDICT = ("poor_calibration", "apprentice_mode")
+_REMARKS = {
+    "apprentice_mode": "{count:,} events were logged in apprentice mode. The application showed "
+    "its baseline, and their cost only says whether the model agreed with it, so there is no "
+    "verdict. Use a log from online mode.",
+    "label_disagreement": "In {count:,} events, 'a', 'p' or '_label_Action' disagrees with "
+    "'_labelIndex' and '_label_probability'. Those two were used. Check what logged them.",
+    "blank_candidates": "{count:,} lines hold only spaces. As in Vowpal Wabbit, each counts as a "
+    "candidate without features. If they were meant to end an event, empty them.",
+    "late_action_lists": "{count:,} lines list their available actions, but the file's start does "
+    "not, so the lists are not used. Put such a line first.",
+    "weight_as_action": "{count:,} labels are followed by one number, which counts as another "
+    "available action. A bandit label has no weight: if it was meant as one, remove it.",
+}
+
+
+def reader_notices(tally: Tally) -> Iterator[Notice]:
+    if tally.skipped:
+        counts = ", ".join(f"{count:,} {reason}" for reason, count in tally.skipped.items())
+        yield Notice(
+            "skipped_events",
+            f"Some records hold no usable event, and were skipped: {counts}. If being skipped "
+            "depends on the action or its outcome, the results are biased.",
+        )
+    for code, count in tally.remarks.items():
+        yield Notice(code, _REMARKS[code].format(count=count))
 
 
 def log_notices(survey: Survey, log: BanditLog, rows_per_unit: float | None) -> Iterator[Notice]:
     """A unit's rows may share their action, so frequencies prove little until its size is known."""
+    yield from reader_notices(log.table.tally)
     has_chances = log.roles.density is None
     if has_chances and survey.sum_propensity > (1 - NEGLIGIBLE) * survey.n_rows:
         yield Notice(
@@ -27,7 +55,7 @@ def log_notices(survey: Survey, log: BanditLog, rows_per_unit: float | None) -> 
             "cannot show what other actions would earn. Log with some random exploration.",
         )
     elif has_chances and rows_per_unit and not log.has_label_sets:
-        yield from _mismatch(survey, rows_per_unit)
+        yield from _mismatch(survey, rows_per_unit, log.offering.is_ragged)
     if survey.reward.low == survey.reward.high:
         yield Notice(
             "constant_reward",
@@ -45,14 +73,14 @@ def log_notices(survey: Survey, log: BanditLog, rows_per_unit: float | None) -> 
         )
 
 
-def _mismatch(survey: Survey, rows_per_unit: float) -> Iterator[Notice]:
+def _mismatch(survey: Survey, rows_per_unit: float, is_ragged: bool) -> Iterator[Notice]:
     """With true propensities, an action's inverse propensities add up to the number of rows."""
     _, inverse, squares, _ = survey.actions.sums.T
     ratio, variance = inverse / survey.n_events, rows_per_unit * squares / survey.n_events**2
     rarest = rows_per_unit / (max(survey.propensity.low, 1e-50) * survey.n_rows)
     low, high = gamma_bounds(ratio, variance, rarest, _MISMATCH_ALPHA / len(ratio))
     # An action may fall short because it was not always on offer, unless all chances are equal.
-    is_uniform = survey.propensity.low == survey.propensity.high
+    is_uniform = survey.propensity.low == survey.propensity.high and not is_ragged
     surprise = np.maximum(low - 1, (1 - high) * is_uniform)
     if surprise.max() > _NOTABLE / 2:
         worst = int(surprise.argmax())

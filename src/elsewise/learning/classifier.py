@@ -31,7 +31,7 @@ def logistic(data: Dataset, problem: Problem, l2: Array | float, start: Array | 
 
 
 def _with_squares(design: Design) -> Design:
-    return Design(np.hstack([design.dense, design.dense[:, 1:] ** 2 / 2]), design.sparse)
+    return replace(design, dense=np.hstack([design.dense, design.dense[:, 1:] ** 2 / 2]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,7 +74,11 @@ class _Fitter:
 
     def _solve(self, loss: Loss, l2: float, anchor: Array, start: Array) -> Array:
         function = penalised(partial(self._problem.value_and_gradient, loss=loss), l2, anchor)
-        curvature = self._data.feature_energy[:, None] / start.shape[1] + max(l2, 1e-6)
+        data = self._data
+        curvature = data.feature_energy[:, None] / start.shape[1]
+        if data.design.offers:
+            curvature = np.outer(data.feature_energy, data.action_energy)
+        curvature = curvature + max(l2, 1e-6)
         return minimise(function, start, _STOPPING, curvature)
 
 

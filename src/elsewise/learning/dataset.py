@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from elsewise.actions.spaces import ActionSpace, LabelSets
-from elsewise.core.batch import Batch
+from elsewise.core.batch import MAX_CELLS, MAX_ROWS, Batch
 from elsewise.core.types import Array
 from elsewise.policies.design import Design
-from elsewise.policies.encoder import Encoder
+from elsewise.policies.joint import JointEncoder
 from elsewise.stats.draws import folds
 
 _N_FOLDS = 4
@@ -43,8 +43,8 @@ class Dataset:
         return len(self.reward)
 
     @classmethod
-    def of(cls, batch: Batch, encoder: Encoder, space: ActionSpace) -> Self:
-        design, action = encoder.encode(batch)[0], space.logged(batch)
+    def of(cls, batch: Batch, encoder: JointEncoder, space: ActionSpace) -> Self:
+        design, action = encoder.encode(batch), space.logged(batch)
         outcome = batch.reward, batch.log_propensity, batch.event_weight, batch.identity
         return cls(space, design, action, *outcome)
 
@@ -65,7 +65,7 @@ class Dataset:
         dense, scattered = self.design.dense, self.design.sparse
         counts, n_dense = np.bincount(scattered.indices), dense.shape[1]
         used = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        compact = replace(self, design=Design(dense, scattered[:, used]))
+        compact = replace(self, design=replace(self.design, sparse=scattered[:, used]))
         return compact, np.concatenate([np.arange(n_dense), n_dense + used])
 
     def _columns(self) -> tuple[Array, ...]:
@@ -94,12 +94,27 @@ class Dataset:
     @cached_property
     def feature_energy(self) -> Array:
         """Each feature's mean square, which stands in for its curvature."""
-        dense, scattered = self.design.dense, self.design.sparse
-        sums = [
-            np.einsum("nd,nd->d", dense, dense, dtype=np.float64),
-            np.bincount(scattered.indices, scattered.data**2, scattered.shape[1]),
-        ]
-        return np.concatenate(sums) / len(self)
+        return self.design.energy()
+
+    @cached_property
+    def action_energy(self) -> Array:
+        """The same for the logged actions' features, which are one-hot where they have none."""
+        if offers := self.design.offers:
+            return offers.chosen(self.action).energy()
+        return np.bincount(self.action, minlength=len(self.space)) / len(self)
+
+    @property
+    def n_scores(self) -> int:
+        """A scorer's outputs: one for each action, label or action feature."""
+        offers = self.design.offers
+        return offers.features.n_features if offers else len(self.space)
+
+    @property
+    def width(self) -> int:
+        """The cells that scoring takes a row. A candidate counts as a row of its own."""
+        offers = self.design.offers
+        crowd = 0 if offers is None or offers.counts is None else int(offers.counts.max())
+        return max(len(self.space), self.n_scores, crowd * (MAX_CELLS // MAX_ROWS))
 
     def split(self, seed: int) -> list["Fold"]:
         """Cross-validate a small log. In a large one, a single fold is as telling."""

@@ -21,6 +21,7 @@ SIGNED_TANH = 3  # the same of tanh(score / 2)
 PICK = 4  # the chosen action's score, plus a last score that all actions share
 
 compiled = njit(nogil=True, fastmath=True, cache=True, error_model="numpy")
+inlined = njit(fastmath=True, error_model="numpy", inline="always")
 f32, u64 = np.float32, np.uint64  # an unsigned index needs no test for wrapping
 # A loop over fewer columns than this does not vectorise, so sparse products take those in fours.
 _VECTOR = 32
@@ -280,25 +281,33 @@ def backward(
         _unscore(rows, start, stop, slopes, unit, gradient)
 
 
+@inlined
+def context_dot(rows: Rows, c: int, weights: Array) -> np.float32:
+    n_dense, total = rows.dense.shape[1], f32(0)
+    for feature in range(n_dense):
+        total += rows.dense[c, feature] * weights[feature]
+    for entry in range(rows.indptr[c], rows.indptr[c + 1]):
+        total += rows.values[entry] * weights[n_dense + np.int64(rows.indices[entry])]
+    return total
+
+
+@inlined
+def add_context(rows: Rows, c: int, amount: float, target: Array) -> None:
+    n_dense = rows.dense.shape[1]
+    for feature in range(n_dense):
+        target[feature] += amount * rows.dense[c, feature]
+    for entry in range(rows.indptr[c], rows.indptr[c + 1]):
+        target[n_dense + np.int64(rows.indices[entry])] += amount * rows.values[entry]
+
+
 @compiled
 def pick_forward(rows: Rows, by_action: Array, output: Array) -> None:
     """Score the logged action alone. ``by_action`` is [actions, features]."""
-    n_dense = rows.dense.shape[1]
     for i in range(len(output)):
-        c, weights, total = rows.context[i], by_action[rows.action[i]], f32(0)
-        for feature in range(n_dense):
-            total += rows.dense[c, feature] * weights[feature]
-        for entry in range(rows.indptr[c], rows.indptr[c + 1]):
-            total += rows.values[entry] * weights[n_dense + np.int64(rows.indices[entry])]
-        output[i] = total
+        output[i] = context_dot(rows, rows.context[i], by_action[rows.action[i]])
 
 
 @compiled
 def pick_backward(rows: Rows, slope: Array, by_action: Array) -> None:
-    n_dense = rows.dense.shape[1]
     for i in range(len(slope)):
-        c, gradient = rows.context[i], by_action[rows.action[i]]
-        for feature in range(n_dense):
-            gradient[feature] += slope[i] * rows.dense[c, feature]
-        for entry in range(rows.indptr[c], rows.indptr[c + 1]):
-            gradient[n_dense + np.int64(rows.indices[entry])] += slope[i] * rows.values[entry]
+        add_context(rows, rows.context[i], slope[i], by_action[rows.action[i]])

@@ -13,10 +13,10 @@ from threadpoolctl import ThreadpoolController
 
 from elsewise.core.types import Array
 from elsewise.engines.local import n_cores
-from elsewise.learning import kernels
+from elsewise.learning import candidate_kernels, kernels
 from elsewise.learning.dataset import Dataset, Records
 from elsewise.learning.losses import Loss, Slope
-from elsewise.policies.design import Design
+from elsewise.policies.design import Design, Offers
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class _Shard:
         if data.has_label_sets:
             signs = np.where(action, 1, -1)
             signs[:, -1] = 1  # a score past the labels, if there is one, counts for every set
-            action, signs = np.zeros(0), signs[:, : problem.shape[1]]
+            action, signs = np.zeros(0), signs[:, : problem.width]
         self.rows = kernels.Rows(
             np.ascontiguousarray(design.dense),
             design.sparse.indptr.astype(np.uint64),  # unsigned, so that indexing needs no wrapping
@@ -82,7 +82,7 @@ class _Shard:
             action.astype(np.uint32),
             np.ascontiguousarray(signs, dtype=np.int8),
         )
-        width = problem.shape[1]
+        width = problem.width
         # An odd number of cache lines, so that a context's scores do not share one cache set.
         self.block = 16 * (min(max(_BLOCK_CELLS // width // 16, 4), 32) | 1)
         n_kept = len(contexts) if problem.keeps_scores else min(self.block, len(contexts))
@@ -106,8 +106,32 @@ class _Shard:
             kernels.backward(self.head, self.rows, theta, *state, slope, gradient)
 
 
+class _CandidateShard(_Shard):
+    def __init__(self, problem: "Problem", data: Dataset, order: Array, twin: Array) -> None:
+        super().__init__(problem, data, order, twin)
+        assert data.design.offers is not None
+        offers = data.design.offers.take(order)
+        starts, counts, features = offers.starts, offers.counts, offers.features
+        assert starts is not None and counts is not None
+        if self.head == kernels.PICK:  # as if the logged candidate were the only one
+            starts, counts = starts + data.action[order], np.ones_like(counts)
+            self.rows.action[:] = 0
+        rows = features.sparse
+        arrays = np.ascontiguousarray(features.dense), rows.indptr, rows.indices, rows.data
+        self.offered = candidate_kernels.Offered(*arrays, starts, counts)
+        self.memory = np.zeros(counts.sum(), dtype=np.float32)
+
+    def forward(self, theta: Array) -> Array:
+        output, normalise = np.empty(len(self.order)), self.head != kernels.PICK
+        candidate_kernels.forward(self.rows, self.offered, theta, normalise, self.memory, output)
+        return output
+
+    def backward(self, theta: Array, slope: Array, gradient: Array) -> None:
+        candidate_kernels.backward(self.rows, self.offered, self.memory, slope, gradient)
+
+
 class Problem:
-    """``theta`` has ``shape``: a row per feature, and a column per action or label.
+    """``theta`` has ``shape``: a row per feature, and a column per action, label or action feature.
 
     The heads that predict a reward have one more column, which every action shares.
     """
@@ -117,17 +141,24 @@ class Problem:
     ) -> None:
         self.head, self.n, self.records = head, len(data), records or data.records
         has_shared_column = head in (kernels.PICK, kernels.SIGNED_SUM)
-        self.shape = (data.design.n_features, len(data.space) + has_shared_column)
-        twin = np.arange(self.n) if head == kernels.PICK else _first_twins(data.design)
+        self.shape = (data.design.n_features, data.n_scores + has_shared_column)
+        self._offers: Offers | None = data.design.offers
+        is_ragged = self._offers is not None and self._offers.counts is not None
+        # Actions that all rows share get weights of their own, which suits the faster kernels.
+        self._basis = self._offers.features if self._offers and not is_ragged else None
+        self._by_action = is_ragged or head == kernels.PICK
+        self.width = len(data.space) if self._basis else self.shape[1]
+        twin = np.arange(self.n) if self._by_action else _first_twins(data.design)
         order = np.argsort(twin, kind="stable")
         distinct_share = np.mean(twin == np.arange(self.n))
-        self.keeps_scores = distinct_share * self.n * self.shape[1] <= _KEPT_CELLS
+        self.keeps_scores = not is_ragged and distinct_share * self.n * self.width <= _KEPT_CELLS
         n_entries = distinct_share * (data.design.dense.size + 4 * data.design.sparse.nnz)
-        work = n_entries * (4 if head == kernels.PICK else self.shape[1]) + 64 * self.n
+        work = n_entries * (4 if head == kernels.PICK else self.width) + 64 * self.n
         n_lanes = min(n_threads or n_cores(), self.n, 1 + int(work // _THREAD_WORK))
         per_lane = -(-self.n // (n_lanes * _SHARD_RECORDS))
         cuts = np.linspace(0, self.n, n_lanes * per_lane + 1).astype(int)
-        shards = [_Shard(self, data, order[a:b], twin[order[a:b]]) for a, b in pairwise(cuts)]
+        shard = _CandidateShard if is_ragged else _Shard
+        shards = [shard(self, data, order[a:b], twin[order[a:b]]) for a, b in pairwise(cuts)]
         self._lanes = [shards[lane::n_lanes] for lane in range(n_lanes)]
         self._pool = ThreadPoolExecutor(n_lanes - 1) if n_lanes > 1 else None
 
@@ -161,14 +192,30 @@ class Problem:
         for other in others:
             gradient += other
         gradient /= self.n
-        if self.head == kernels.PICK:
-            gradient = np.column_stack([gradient.T, gradient.sum(axis=0)])
-        return loss.value(mean, self.n), gradient
+        return loss.value(mean, self.n), self._widened(gradient)
+
+    @property
+    def _sharing(self) -> slice:
+        """The columns that the shared one adds to: all actions', or their constant feature's."""
+        return slice(1 if self._offers else None)
 
     def _narrowed(self, theta: Array) -> Array:
+        """The weights as the kernels take them."""
         if self.head == kernels.PICK:
-            theta = (theta[:, :-1] + theta[:, -1:]).T
-        return np.ascontiguousarray(theta, dtype=np.float32)
+            theta, shared = theta[:, :-1].copy(), theta[:, -1:]
+            theta[:, self._sharing] += shared
+        if self._basis:
+            theta = (self._basis @ theta.T).T
+        return np.ascontiguousarray(theta.T if self._by_action else theta, dtype=np.float32)
+
+    def _widened(self, gradient: Array) -> Array:
+        """Take a gradient back through ``_narrowed``."""
+        gradient = gradient.T if self._by_action else gradient
+        if self._basis:
+            gradient = self._basis.column_sums(gradient)
+        if self.head == kernels.PICK:
+            gradient = np.column_stack([gradient, gradient[:, self._sharing].sum(axis=1)])
+        return np.ascontiguousarray(gradient)
 
     def _sums(self, narrow: Array, loss: Loss) -> tuple[Array, list[list[Slope]]]:
         def summarise(lane: int) -> list[tuple[Array, Slope]]:

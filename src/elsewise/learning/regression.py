@@ -1,7 +1,8 @@
 """Regularised linear regression of the reward: logistic for two values, ridge otherwise.
 
 Each action has its own weights, shrunk towards weights that all actions share, so an action with
-few rows borrows from the rest. For label sets the reward is a sum over the labels.
+few rows borrows from the rest. Where actions have features, the weights belong to those. For label
+sets the reward is a sum over the labels.
 """
 
 from collections.abc import Iterator, Sequence
@@ -35,8 +36,11 @@ class RewardModel:
 
     def predictions(self, design: Design, positions: Array) -> Array:
         """The table that ``Distribution.expect`` takes; -1 is an action that was never logged."""
-        own = np.where(positions >= 0, self.theta[:, positions], 0.0)
         shared = self.theta[:, -1:]
+        if design.offers:
+            own = design.per_action(design @ self.theta[:, :-1], fill=0.0)
+            return self.link.reward(own + design @ shared)
+        own = np.where(positions >= 0, self.theta[:, positions], 0.0)
         if not self.has_label_sets:
             return self.link.reward(design @ (own + shared))
         empty_set = shared - self.theta[:, :-1].sum(axis=1, keepdims=True)
@@ -48,10 +52,10 @@ class _Fitter:
     def __init__(self, data: Dataset, link: Logistic | Squared) -> None:
         self.problem, self._link = _problem(data), link
         self.start = np.zeros(self.problem.shape)
-        self._n = len(data)
         shares = np.ones(self.problem.shape[1])
         if not data.has_label_sets:
-            shares[:-1] = np.bincount(data.action, minlength=len(data.space)) / len(data)
+            shares[:-1] = data.action_energy
+        self._light_l2 = (float(shares[:-1].sum()) if data.design.offers else 1) / len(data)
         bend = 1.0
         if isinstance(link, Logistic):
             rate = ((data.mean_reward - link.offset) / link.scale * len(data) + 0.5) / (
@@ -64,7 +68,7 @@ class _Fitter:
     def fit(self, l2: float, start: Array) -> Array:
         # However useless the context is, each action should still get its own average.
         penalty = np.full(self.problem.shape, l2)
-        penalty[0], penalty[0, -1] = min(l2, 1 / self._n), 0.0
+        penalty[0], penalty[0, -1] = min(l2, self._light_l2), 0.0
         function = penalised(partial(self.problem.value_and_gradient, loss=self._link), penalty)
         return minimise(function, start, _STOPPING, self._curvature + penalty + 1e-12)
 

@@ -76,11 +76,12 @@ class Yardstick:
 
 def choices(scorer: Scores, data: Dataset, greedy: bool) -> Iterator[tuple[slice, Distribution]]:
     """A scorer's choices, for a few rows at a time."""
-    size = rows_per_batch(len(data.space))
+    size = rows_per_batch(data.width)
     rule = data.space.greedy if greedy else data.space.distribution
     for at in range(0, len(data), size):
         rows = slice(at, at + size)
-        yield rows, rule(scorer.scores(data.design.take(rows)))
+        design = data.design.take(rows)
+        yield rows, rule(design.per_action(scorer.scores(design)))
 
 
 def log_probs(scorer: Scores, data: Dataset, greedy: bool = False) -> Array:

@@ -1,30 +1,22 @@
 """From a log's training rows to a policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from elsewise.actions.spaces import ActionSpace
+from elsewise.actions.spaces import ActionSpace, Candidates
 from elsewise.core.batch import Batch
 from elsewise.core.errors import require
 from elsewise.core.progress import track
-from elsewise.engines.local import batches, fold, in_parallel
+from elsewise.engines.local import batches, in_parallel
 from elsewise.learning.dataset import Dataset
 from elsewise.learning.problem import one_blas_thread
 from elsewise.learning.selection import Candidate, Learner
 from elsewise.logs.bandit import BanditLog
-from elsewise.logs.survey import Survey
-from elsewise.policies.encoder import Encoder
+from elsewise.policies.joint import FirstLook, JointEncoder
+from elsewise.policies.menu import Menu
 from elsewise.policies.model import PolicyModel
-from elsewise.stats.draws import Sample
-from elsewise.stats.summaries import Fieldwise
 
 MAX_PARAMETERS = 50_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class _FirstLook(Fieldwise):
-    survey: Survey
-    sample: Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,38 +29,69 @@ class Trained:
 def check_size(n_features: int, n_actions: int) -> None:
     require(
         n_features * n_actions <= MAX_PARAMETERS,
-        f"{n_features:,} features times {n_actions:,} actions is past the limit of "
-        f"{MAX_PARAMETERS:,} parameters. Take columns with many categories out of --context.",
+        f"{n_features:,} features times {n_actions:,} actions or their features is past the "
+        f"limit of {MAX_PARAMETERS:,} parameters. Leave out columns with many categories.",
     )
 
 
-def first_look(log: BanditLog, seed: int) -> tuple[ActionSpace, Encoder, Batch]:
-    """One pass, for the actions, the encoder and the sample of rows that it was fitted on."""
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """How a log's rows are coded for a model, and the sample of rows that this was fitted on."""
 
-    def look(batch: Batch) -> _FirstLook:
-        return _FirstLook(Survey.of(batch, log.has_label_sets), Sample.of(batch, seed))
+    logged: ActionSpace
+    space: ActionSpace  # the same, unless each event has its own candidates
+    encoder: JointEncoder
+    rows: Batch
 
-    first = fold(log, look, log.context)
+    def dataset(self, batch: Batch) -> Dataset:
+        return Dataset.of(batch, self.encoder, self.space)
+
+
+def first_look(log: BanditLog, seed: int) -> Coding:
+    first = FirstLook.at(log, seed)
     if first is None:
         raise log.empty_error()
-    space, rows = first.survey.space(log), first.sample.rows
+    logged, rows = first.survey.space(log), first.sample.rows
     require(
-        len(space) > 0, f"Every label set in {log.name} is empty, so there is nothing to learn."
+        len(logged) > 0, f"Every label set in {log.name} is empty, so there is nothing to learn."
     )
-    encoder = Encoder.fit(rows, log.context, log.categorical)
-    check_size(encoder.n_features, len(space))
-    return space, encoder, rows
+    encoder = JointEncoder.fit(log, rows, logged)
+    space = Candidates() if log.offering.is_ragged else logged
+    check_size(encoder.context.n_features, max(len(space), encoder.n_scores(space)))
+    return Coding(logged, space, encoder, rows)
 
 
-def train(log: BanditLog, learner: Learner, seed: int) -> Trained:
+def _menu(coding: Coding, supported_only: bool) -> tuple[ActionSpace, Menu | None]:
+    """What the policy will choose among. It is trained on logged actions, but may take any."""
+    offering, encoder = coding.encoder.offering, coding.encoder.actions
+    if encoder is None:
+        return coding.space, None
+    menu = Menu(offering.action, encoder, list(coding.logged.position))
+    if offering.is_ragged:
+        return coding.space, replace(menu, known=sorted({*menu.known, *coding.rows.offered.keys}))
+    catalogue = offering.catalogue
+    assert catalogue is not None
+    if supported_only:
+        catalogue = catalogue.take([catalogue.space.position[key] for key in menu.known])
+    stored = menu.encode(offering.listed(catalogue, encoder.columns), must_know=True)[0]
+    return catalogue.space, replace(menu, known=list(catalogue.space.position), stored=stored)
+
+
+def train(log: BanditLog, learner: Learner, seed: int, supported_only: bool = False) -> Trained:
     """Fit the encoder, tune the learner and refit its best candidate."""
-    space, encoder = first_look(log, seed)[:2]
-    parts = in_parallel(
-        partial(Dataset.of, encoder=encoder, space=space), batches(log, log.context)
+    coding = first_look(log, seed)
+    (space, menu), encoder = _menu(coding, supported_only), coding.encoder
+    supported = list(coding.logged.position) if menu and supported_only else None
+    code = partial(Dataset.of, encoder=encoder, space=coding.space)
+    del coding  # its sample is no longer needed
+    data = Dataset.concat(
+        list(track(in_parallel(code, batches(log, log.input_columns)), "Encoding"))
     )
-    data = Dataset.concat(list(track(parts, "Encoding")))
     with one_blas_thread():
         candidates = sorted(learner.tune(data.split(seed), seed), key=lambda c: -c.score)
         best = candidates[0]
-        model = PolicyModel(encoder, space, best.refit(data), best.is_greedy)
+        scorer = best.refit(data)
+    model = PolicyModel(
+        encoder.context, space, scorer, best.is_greedy, menu=menu, supported=supported
+    )
     return Trained(model, candidates, len(data))

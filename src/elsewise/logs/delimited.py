@@ -14,7 +14,7 @@ from elsewise.core.batch import LINE
 from elsewise.core.errors import InputError, require
 from elsewise.logs.files import BLOCK_CHARS, blocks, open_text
 from elsewise.logs.names import folded
-from elsewise.logs.source import FileOptions, first_line
+from elsewise.logs.source import FileOptions, Source, first_line
 from elsewise.logs.spelling import Spelling
 
 # A spreadsheet runs a cell that starts so. We write it behind an apostrophe, and read it back.
@@ -24,7 +24,7 @@ _HEADER_WITHIN_LINES = 50
 _SURPLUS = "\x1fsurplus"
 
 
-class DelimitedFile:
+class DelimitedFile(Source):
     def __init__(self, path: Path, options: FileOptions, expected: Sequence[str]) -> None:
         self.name = str(path)
         self._path, self._options = path, options

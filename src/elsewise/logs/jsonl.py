@@ -12,14 +12,14 @@ from elsewise.core.batch import LINE
 from elsewise.core.errors import InputError, require
 from elsewise.logs.files import blocks, open_text
 from elsewise.logs.memory import column_of
-from elsewise.logs.source import FileOptions, first_line
+from elsewise.logs.source import FileOptions, Source, first_line
 from elsewise.logs.spelling import Spelling
 
 MAX_NESTING = 64
 _STRINGS = r'"(?:[^"\\]|\\.)*"'
 
 
-class JsonLinesFile:
+class JsonLinesFile(Source):
     def __init__(self, path: Path, options: FileOptions, expected: Sequence[str]) -> None:
         self.name = str(path)
         self._path, self._options = path, options

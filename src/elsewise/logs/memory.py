@@ -9,7 +9,7 @@ import polars as pl
 from elsewise.core.batch import rows_per_batch
 from elsewise.core.errors import InputError, require
 from elsewise.core.ids import nest
-from elsewise.logs.source import first_line, width_of
+from elsewise.logs.source import Source, first_line, width_of
 
 
 def is_matrix(data: object) -> bool:
@@ -56,7 +56,7 @@ def _plain(cell: Any) -> Any:
     return None if isinstance(cell, float) and cell != cell else cell
 
 
-class MemoryTable:
+class MemoryTable(Source):
     """Columns are converted on first use, so that the others cost nothing and cannot fail."""
 
     name = "the table"

@@ -4,6 +4,7 @@ import fnmatch
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 from elsewise.core.errors import InputError, listing, require, suggestion
 
@@ -63,3 +64,7 @@ def natural_order(name: str) -> tuple[list[str], str]:
     """A sort key that puts x2 before x10."""
     parts = re.split(r"(\d+)", name.casefold())
     return [part.zfill(24) if part.isdecimal() else part for part in parts], name
+
+
+def id_order(id_: Any) -> Any:
+    return natural_order(id_) if isinstance(id_, str) else id_

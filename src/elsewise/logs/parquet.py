@@ -8,10 +8,10 @@ import polars as pl
 
 from elsewise.core.batch import rows_per_batch
 from elsewise.core.errors import InputError
-from elsewise.logs.source import FileOptions, first_line, width_of
+from elsewise.logs.source import FileOptions, Source, first_line, width_of
 
 
-class ParquetFile:
+class ParquetFile(Source):
     def __init__(self, path: Path, options: FileOptions, expected: Sequence[str]) -> None:
         self.name = str(path)
         self._scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)

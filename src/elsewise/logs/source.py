@@ -1,9 +1,11 @@
 """What every kind of table offers to the reader."""
 
 import codecs
+from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import polars as pl
 
@@ -34,15 +36,49 @@ class FileOptions:
             ) from None
 
 
-class Source(Protocol):
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """What a format says of its own columns, so that the user need not."""
+
+    cost: str | None = None
+    log_propensity: str | None = None
+    weight: str | None = None
+    unit: str | None = None
+    position: str | None = None
+    context: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    action_features: Sequence[str] | None = None
+    actions: Any = None  # a table of them
+
+
+@dataclass
+class Tally:
+    """What a pass met besides usable events."""
+
+    skipped: Counter[str] = field(default_factory=Counter)  # by reason
+    remarks: Counter[str] = field(default_factory=Counter)  # events, by a warning's code
+    max_candidates: int = 0
+
+    def merge(self, other: Self) -> Self:
+        most = max(self.max_candidates, other.max_candidates)
+        return type(self)(self.skipped + other.skipped, self.remarks + other.remarks, most)
+
+
+class Source(ABC):
     """One file, or one table in memory."""
 
     name: str
+    tally = Tally()  # of the last whole pass
 
+    def layout(self) -> Layout:
+        return Layout()
+
+    @abstractmethod
     def columns(self) -> list[str]: ...
 
+    @abstractmethod
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        """Yield bounded frames of these columns, and of ``LINE`` where rows have line numbers."""
+        """Yield bounded frames of these columns, with ``LINE`` and ``UNUSABLE`` if they apply."""
 
 
 def first_line(error: BaseException) -> str:

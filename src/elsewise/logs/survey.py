@@ -1,6 +1,5 @@
 """What a log holds, as a mergeable summary."""
 
-import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,13 +8,11 @@ import numpy as np
 from elsewise.actions.spaces import ActionSpace, LabelSets, OneOf
 from elsewise.core.batch import ACTION, Batch
 from elsewise.core.errors import require
-from elsewise.core.ids import flatten
+from elsewise.core.ids import MAX_ACTIONS, flatten, typed
 from elsewise.core.types import Array, Bounds
 from elsewise.logs.bandit import BanditLog
-from elsewise.logs.names import natural_order
+from elsewise.logs.names import id_order
 from elsewise.stats.summaries import Fieldwise, Range
-
-MAX_ACTIONS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,15 +107,6 @@ class Survey(Fieldwise):
         """The logged actions, in an order that does not depend on the rows' order."""
         ids = self.actions.ids
         if log.table.is_untyped or len(set(map(type, ids))) > 1:
-            ids = _typed([str(value).strip() for value in ids])
-        ordered = sorted(ids, key=lambda id_: natural_order(id_) if isinstance(id_, str) else id_)
+            ids = typed([str(value).strip() for value in ids])
+        ordered = sorted(ids, key=id_order)
         return (LabelSets if log.has_label_sets else OneOf)(tuple(ordered))
-
-
-def _typed(texts: list[str]) -> list[Any]:
-    """Read a CSV file's ids as numbers only if that gives every one back as it was written."""
-    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts):
-        return [int(text) for text in texts]
-    if all(re.fullmatch(r"-?[0-9]+\.[0-9]+", t) and repr(float(t)) == t for t in texts):
-        return [float(text) for text in texts]
-    return texts

@@ -4,12 +4,13 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from elsewise.core.batch import IDENTITY, LINE, ROW, SOURCE, Batch
+from elsewise.core.batch import IDENTITY, LINE, ROW, SOURCE, UNUSABLE, Batch
 from elsewise.core.errors import listing, require, require_known
 from elsewise.logs.delimited import DelimitedFile
 from elsewise.logs.files import FORMATS, find_files, suffix_of
@@ -17,7 +18,7 @@ from elsewise.logs.jsonl import JsonLinesFile
 from elsewise.logs.memory import MemoryTable
 from elsewise.logs.names import Header
 from elsewise.logs.parquet import ParquetFile
-from elsewise.logs.source import FileOptions, Source
+from elsewise.logs.source import FileOptions, Source, Tally
 
 _READERS: dict[str, Callable[[Path, FileOptions, Sequence[str]], Source]] = {
     "csv": DelimitedFile,
@@ -30,6 +31,9 @@ _READERS: dict[str, Callable[[Path, FileOptions, Sequence[str]], Source]] = {
 class Part:
     source: Source
     key: str  # its name within the log, which stays the same when the log is moved
+
+    def identities(self, numbers: pl.Series) -> pl.Series:
+        return (numbers + (zlib.crc32(os.fsencode(self.key)) << 32)).alias(IDENTITY)
 
 
 class Table:
@@ -49,10 +53,20 @@ class Table:
             self._parts = _file_parts(data, self.options, expected)
         else:
             self.name = MemoryTable.name
-            self._parts = [Part(MemoryTable(data, extra or {}), "")]
+            source = data if isinstance(data, Source) else MemoryTable(data, extra or {})
+            self._parts = [Part(source, "")]
         first = self._parts[0].source
         self.header = Header(first.columns(), first.name)
         self.is_untyped = isinstance(first, DelimitedFile)
+        self.layout = first.layout()
+
+    @property
+    def tally(self) -> Tally:
+        return reduce(Tally.merge, (part.source.tally for part in self._parts))
+
+    @property
+    def files(self) -> list[str]:
+        return [part.source.name for part in self._parts]
 
     def partitions(self) -> Sequence[Part]:
         return self._parts
@@ -61,16 +75,15 @@ class Table:
         source = part.source
         header = Header(source.columns(), source.name)
         actual = {name: header.find(name) for name in columns}
-        first_identity, n_before = zlib.crc32(os.fsencode(part.key)) << 32, 0
+        n_before = 0
         for frame in source.frames(list(dict.fromkeys(actual.values()))):
             row = pl.int_range(
                 n_before + 1, n_before + 1 + frame.height, dtype=pl.UInt64, eager=True
             )
             n_before += frame.height
             chosen = [frame[found].alias(name) for name, found in actual.items()]
-            chosen += [row.alias(ROW), (row + first_identity).alias(IDENTITY)]
-            if LINE in frame:
-                chosen.append(frame[LINE])
+            chosen += [row.alias(ROW), part.identities(row)]
+            chosen += [frame[name] for name in (LINE, UNUSABLE) if name in frame]
             origin = pl.lit(source.name, dtype=pl.Categorical).alias(SOURCE)
             yield Batch(pl.DataFrame(chosen).with_columns(origin))
 

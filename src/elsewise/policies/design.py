@@ -1,12 +1,13 @@
-"""Encoded contexts."""
+"""Encoded contexts, and the encoded actions that go with them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from elsewise.core.ids import owners, padded, places
 from elsewise.core.types import Array, Sparse
 
 
@@ -16,6 +17,7 @@ class Design:
 
     dense: Array  # [n, d]
     sparse: Sparse  # [n, m]
+    offers: "Offers | None" = None  # where actions have features too
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -30,9 +32,11 @@ class Design:
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:
+        offers = [part.offers for part in parts if part.offers]
         return cls(
             np.concatenate([part.dense for part in parts]),
             sparse.vstack([part.sparse for part in parts], format="csr"),
+            Offers.concat(offers) if offers else None,
         )
 
     @property
@@ -40,10 +44,24 @@ class Design:
         return self.dense.shape[1] + self.sparse.shape[1]
 
     def take(self, rows: Array | slice) -> Self:
-        return type(self)(self.dense[rows], self.sparse[rows])
+        return type(self)(
+            self.dense[rows], self.sparse[rows], self.offers and self.offers.take(rows)
+        )
 
     def column_sums(self, row_weight: Array) -> Array:
-        return np.concatenate([row_weight @ self.dense, row_weight @ self.sparse])
+        return np.concatenate([row_weight @ self.dense, row_weight @ self.sparse], axis=-1)
+
+    def energy(self) -> Array:
+        """Each feature's mean square."""
+        sums = [
+            np.einsum("nd,nd->d", self.dense, self.dense, dtype=np.float64),
+            np.bincount(self.sparse.indices, self.sparse.data**2, self.sparse.shape[1]),
+        ]
+        return np.concatenate(sums) / len(self)
+
+    def per_action(self, table: Array, fill: float = -np.inf) -> Array:
+        """Turn a scorer's output into a score for each action."""
+        return self.offers.scores(table, fill) if self.offers else table
 
     def __matmul__(self, weights: Array) -> Array:
         n_dense = self.dense.shape[1]
@@ -51,3 +69,50 @@ class Design:
         if self.sparse.nnz:
             product += self.sparse @ weights[n_dense:]
         return product
+
+
+@dataclass(frozen=True, eq=False)
+class Offers:
+    """Encoded actions. Row ``i`` has ``counts[i]`` of them, from ``starts[i]`` on, or else all.
+
+    A scorer then gives each context one number per action *feature*, and an action's score is the
+    product of those with its features. So every pair of features interacts, yet no pair is stored.
+    """
+
+    features: Design
+    starts: Array | None = None
+    counts: Array | None = None
+
+    @classmethod
+    def ragged(cls, features: Design, counts: Array) -> Self:
+        return cls(features, np.cumsum(counts) - counts, counts)
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        if parts[0].counts is None:
+            return parts[0]
+        features = Design.concat([part.listed() for part in parts])
+        return cls.ragged(features, np.concatenate([part.counts for part in parts]))
+
+    def take(self, rows: Array | slice) -> Self:
+        if self.starts is None or self.counts is None:
+            return self
+        return replace(self, starts=self.starts[rows], counts=self.counts[rows])
+
+    def listed(self) -> Design:
+        """The features of each row's candidates, in a row."""
+        if self.starts is None or self.counts is None:
+            return self.features
+        return self.features.take(np.repeat(self.starts, self.counts) + places(self.counts))
+
+    def chosen(self, action: Array) -> Design:
+        return self.features.take(action if self.starts is None else self.starts + action)
+
+    def scores(self, table: Array, fill: float) -> Array:
+        if self.counts is None:
+            return (self.features @ table.T).T
+        features, owner = self.listed(), owners(self.counts)
+        n_dense, entries = features.dense.shape[1], features.sparse.tocoo()
+        scores = np.einsum("cd,cd->c", table[owner, :n_dense], features.dense)
+        terms = table[owner[entries.row], n_dense + entries.col] * entries.data
+        return padded(scores + np.bincount(entries.row, terms, len(owner)), self.counts, fill)

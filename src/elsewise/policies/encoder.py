@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from elsewise.core.values import as_numbers, as_times, is_missing
 from elsewise.policies.design import Design
 from elsewise.policies.features import Category, Feature, Number, SparseVector, Time, Vector
 
+FEATURES: dict[str, Any] = {f.kind: f for f in (Number, Category, Time, Vector, SparseVector)}
 _FEW_LEVELS = 30
 _PROBE_ROWS = 100
 
@@ -37,20 +38,20 @@ class Encoder:
     def encode(self, batch: Batch) -> tuple[Design, dict[str, int]]:
         """Return the features and, per column, how many rows hold a value that was not learned."""
         encoded = {feature.column: feature.encode(batch) for feature in self.features}
-        blocks = [part.block for part in encoded.values()]
+        blocks = [block for part in encoded.values() for block in (part.block, *part.others)]
         dense = [block for block in blocks if isinstance(block, np.ndarray)]
         scattered = [block for block in blocks if not isinstance(block, np.ndarray)]
         unseen = {name: part.n_unseen for name, part in encoded.items() if part.n_unseen}
         return Design.of(len(batch), dense, scattered), unseen
 
 
-def unseen_notices(unseen: dict[str, int]) -> list[Notice]:
+def unseen_notices(unseen: dict[str, int], subject: str = "Some rows") -> list[Notice]:
     if not unseen:
         return []
     counts = ", ".join(f"{count:,} in {name!r}" for name, count in unseen.items())
     message = (
-        f"Some rows hold unseen values, which training met too rarely or never: {counts}. "
-        "The policy decides those rows from their other columns. If there are many, check the "
+        f"{subject} hold unseen values, which training met too rarely or never: {counts}. "
+        "The policy judges those by their other columns. If there are many, check the "
         "spelling or learn again from a newer log."
     )
     return [Notice("unseen_categories", message)]

@@ -22,6 +22,7 @@ _LARGEST = 1e18  # its square still fits in float32
 class Encoded:
     block: Array | Sparse
     n_unseen: int = 0
+    others: tuple[Array | Sparse, ...] = ()
 
 
 class Feature(Protocol):
@@ -245,6 +246,3 @@ class SparseVector:
         data = (value[known] / scale[position], position, kept_offsets)
         block = sparse.csr_array(data, shape=(len(batch), self.width))
         return Encoded(block, int(rows_with(~known, offsets).sum()))
-
-
-FEATURES: dict[str, Any] = {f.kind: f for f in (Number, Category, Time, Vector, SparseVector)}

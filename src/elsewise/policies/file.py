@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
+from scipy import sparse
 
 from elsewise.actions.spaces import SPACES
 from elsewise.core.errors import DivergenceError, InputError, require
 from elsewise.core.files import atomic_write
 from elsewise.core.types import Array, PathLike
-from elsewise.policies.encoder import Encoder
-from elsewise.policies.features import FEATURES
+from elsewise.policies.design import Design
+from elsewise.policies.encoder import FEATURES, Encoder
+from elsewise.policies.menu import Menu
 from elsewise.policies.model import PolicyModel
 from elsewise.policies.network import NetworkScorer
 from elsewise.policies.scorers import SCORERS
 
 FORMAT = "elsewise-policy"
-VERSION = 1
+VERSION = 2
+_MENU = "menu."
 
 
 def _checksum(description: str, arrays: dict[str, Array]) -> str:
@@ -31,22 +34,45 @@ def _checksum(description: str, arrays: dict[str, Array]) -> str:
     return digest.hexdigest()
 
 
+def _described(encoder: Encoder) -> list[dict[str, Any]]:
+    return [{"kind": f.kind, **asdict(f)} for f in encoder.features]  # type: ignore[call-overload]
+
+
+def _stored_arrays(stored: Design) -> dict[str, Array]:
+    rows = stored.sparse
+    arrays = {"dense": stored.dense, "data": rows.data, "indices": rows.indices}
+    return {_MENU + name: array for name, array in (arrays | {"indptr": rows.indptr}).items()}
+
+
+def _stored_design(arrays: dict[str, Array], n_actions: int, n_features: int) -> Design:
+    dense, *parts = (arrays.pop(_MENU + name) for name in ("dense", "data", "indices", "indptr"))
+    rows = sparse.csr_array(tuple(parts), shape=(n_actions, n_features - dense.shape[-1]))
+    rows.check_format()
+    if dense.ndim != 2 or len(dense) != n_actions:
+        raise ValueError("its actions' features do not fit its actions")
+    return Design(dense, rows)
+
+
 def write_policy(model: PolicyModel, path: PathLike) -> None:
-    description = json.dumps(
-        {
-            "actions": {"kind": model.space.kind, "ids": model.space.ids},
-            "features": [{"kind": f.kind, **asdict(f)} for f in model.encoder.features],  # type: ignore[call-overload]
-            "scorer": model.scorer.kind,
-            "greedy": model.is_greedy,
-            "explore": model.explore,
-            "about": model.about,
-        },
-        allow_nan=False,
-    )
-    arrays = {name: np.ascontiguousarray(a) for name, a in model.scorer.arrays().items()}
+    described = {
+        "actions": {"kind": model.space.kind, "ids": model.space.ids},
+        "features": _described(model.encoder),
+        "scorer": model.scorer.kind,
+        "greedy": model.is_greedy,
+        "explore": model.explore,
+        "about": model.about,
+    }
+    arrays = model.scorer.arrays()
+    if menu := model.menu:
+        features = _described(menu.encoder)
+        described["menu"] = {"action": menu.action, "features": features, "known": menu.known}
+        described["supported"] = model.supported
+        arrays = arrays | (_stored_arrays(menu.stored) if menu.stored else {})
+    description = json.dumps(described, allow_nan=False)
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     metadata = {
         "format": FORMAT,
-        "version": str(VERSION),
+        "version": "2" if menu else "1",  # the oldest that holds it, so older readers still can
         "policy": description,
         "sha256": _checksum(description, arrays),
     }
@@ -92,16 +118,26 @@ def _model(described: dict[str, Any], arrays: dict[str, Array], path: PathLike) 
         require(kind in registry, f"{path} uses {kind!r}, from a newer Elsewise. Upgrade Elsewise.")
         return registry[kind]
 
-    features = tuple(known(spec.pop("kind"), FEATURES)(**spec) for spec in described["features"])
-    actions = described["actions"]
+    def encoder(specs: list[dict[str, Any]]) -> Encoder:
+        return Encoder(tuple(known(spec.pop("kind"), FEATURES)(**spec) for spec in specs))
+
+    actions, menu = described["actions"], None
+    space = known(actions["kind"], SPACES)(tuple(actions["ids"]))
+    if spec := described.get("menu"):
+        menu = Menu(spec["action"], encoder(spec["features"]), spec["known"])
+        if len(space):
+            menu = replace(menu, stored=_stored_design(arrays, len(space), menu.encoder.n_features))
     model = PolicyModel(
-        Encoder(features),
-        known(actions["kind"], SPACES)(tuple(actions["ids"])),
+        encoder(described["features"]),
+        space,
         known(described["scorer"], SCORERS).from_arrays(arrays),
         described["greedy"],
         described["explore"],
         described["about"],
+        menu,
+        described.get("supported"),
     )
-    if model.scorer.shape != (model.encoder.n_features, len(model.space)):
+    n_scores = menu.encoder.n_features if menu else len(space)
+    if model.scorer.shape != (model.encoder.n_features, n_scores):
         raise ValueError("its arrays do not fit its features and actions")
     return model

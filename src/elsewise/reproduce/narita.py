@@ -15,7 +15,7 @@ from elsewise.core.errors import require
 from elsewise.core.progress import track
 from elsewise.core.results import TargetResult
 from elsewise.core.types import Array
-from elsewise.logs.bandit import read
+from elsewise.logs.reading import read
 from elsewise.reproduce.averages import check_runs
 
 N_ROWS = 2000

@@ -11,7 +11,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from elsewise.core.batch import ACTION, LOG_PROPENSITY, PROPENSITY, Batch
+from elsewise.core.batch import ACTION, LOG_PROPENSITY, OFFERED, PROPENSITY, Batch
+from elsewise.core.contracts import Distribution
 from elsewise.core.results import Calibration, Notice, Propensities
 from elsewise.core.types import Array
 from elsewise.core.values import as_keys
@@ -32,7 +33,7 @@ LogPropensity = Callable[[Batch], Array]
 
 
 def _cell_of(batch: Batch, context: Sequence[str]) -> pl.DataFrame:
-    keys = pl.DataFrame([as_keys(batch[name]) for name in context])
+    keys = pl.DataFrame([as_keys(batch[name]) for name in context] or [np.zeros(len(batch))])
     return pl.DataFrame({"context": keys.hash_rows(), "action": as_keys(batch[ACTION])})
 
 
@@ -44,7 +45,7 @@ class _Cells:
 
     @classmethod
     def of(cls, batch: Batch, context: Sequence[str]) -> Self:
-        if any(batch[name].dtype.is_nested() for name in (*context, ACTION)):
+        if OFFERED in batch.frame or any(batch[n].dtype.is_nested() for n in (*context, ACTION)):
             return cls(None)
         return cls._summed(_cell_of(batch, context).with_columns(rows=1, events=batch.event_weight))
 
@@ -89,50 +90,58 @@ def _from_frequencies(table: pl.DataFrame, log: BanditLog) -> tuple[LogPropensit
     return estimate, Propensities("frequencies", bins)
 
 
-def _from_classifier(log: BanditLog, seed: int) -> tuple[LogPropensity, Propensities]:
-    space, encoder, rows = first_look(log, seed)
-    data = Dataset.of(rows, encoder, space)
-    with one_blas_thread():
-        classifier = tune_classifier(data, seed)
-        model = (
-            CrossFit(classifier, data, seed) if "trees" in classifier.name else classifier.fit(data)
-        )
+class FittedLogger:
+    """The logging policy, as a classifier of its actions."""
 
-    def estimate(batch: Batch) -> Array:
-        parts = []
-        for piece in batch.split(len(space)):
-            design = encoder.encode(piece)[0]
-            is_crossed = isinstance(model, CrossFit)
-            scores = model.scores(design, piece.identity) if is_crossed else model.scores(design)  # type: ignore[call-arg]
-            parts.append(space.distribution(scores).log_prob(space.logged(piece)))
-        return np.concatenate(parts)
+    def __init__(self, log: BanditLog, seed: int) -> None:
+        # A fixed list's features add nothing to a score for each action, and could only constrain.
+        log = log if log.offering.is_ragged else log.with_plain_actions()
+        coding = first_look(log, seed)
+        data, self._encoder = coding.dataset(coding.rows), coding.encoder
+        self.space, self.width = coding.space, max(len(coding.space), data.n_scores)
+        with one_blas_thread():
+            classifier = tune_classifier(data, seed)
+            is_crossed = "trees" in classifier.name
+            self._model = CrossFit(classifier, data, seed) if is_crossed else classifier.fit(data)
+        held = classifier.validation
+        parts = choices(classifier.validated, held, greedy=False)
+        bins = _calibration(_outcomes(held, some, choice.marginals()) for some, choice in parts)
+        self.facts = Propensities(classifier.name, bins)
 
-    held = classifier.validation
-    bins = _calibration(
-        (
-            choice.marginals(),
-            space.certain(held.action[some]).marginals(),
-            held.records.event_weight[some, None],
-        )
-        for some, choice in choices(classifier.validated, held, greedy=False)
-    )
-    return estimate, Propensities(classifier.name, bins)
+    def choose(self, batch: Batch) -> Distribution:
+        design, model = self._encoder.encode(batch), self._model
+        if isinstance(model, CrossFit):
+            return self.space.distribution(model.scores(design, batch.identity))
+        return self.space.distribution(design.per_action(model.scores(design)))
+
+    def log_propensity(self, batch: Batch) -> Array:
+        pieces = batch.split(self.width)
+        return np.concatenate([self.choose(p).log_prob(self.space.logged(p)) for p in pieces])
+
+
+def _outcomes(data: Dataset, rows: slice, chances: Array) -> tuple[Array, Array, Array]:
+    action, events = data.action[rows], data.records.event_weight[rows, None]
+    if data.has_label_sets:
+        return chances, action[:, :-1], events
+    return chances, np.arange(chances.shape[1]) == action[:, None], events * (chances > 0)
 
 
 def with_estimated_propensities(log: BanditLog, seed: int) -> tuple[BanditLog, Propensities]:
     cells = fold(log, lambda batch: _Cells.of(batch, log.context), log.context)
     if cells is None:
         raise log.empty_error()
-    table = cells.frequencies()
-    estimate, facts = (
-        _from_classifier(log, seed) if table is None else _from_frequencies(table, log)
-    )
+    estimate: LogPropensity
+    if (table := cells.frequencies()) is None:
+        logger = FittedLogger(log, seed)
+        estimate, facts = logger.log_propensity, logger.facts
+    else:
+        estimate, facts = _from_frequencies(table, log)
 
     def fill(batch: Batch) -> Batch:
         column = pl.Series(LOG_PROPENSITY, estimate(batch))
         return Batch(batch.frame.drop(PROPENSITY).with_columns(column))
 
-    return log.mapped(fill, log.context), facts
+    return log.mapped(fill, log.input_columns), facts
 
 
 def propensity_notices(facts: Propensities) -> list[Notice]:

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from elsewise.actions.spaces import ActionSpace, LabelSets, OneOf
 from elsewise.core.errors import InputError, require
+from elsewise.core.ids import MAX_ACTIONS
 from elsewise.core.types import Array, Sparse
 from elsewise.logs.files import open_text
 from elsewise.logs.source import first_line
-from elsewise.logs.survey import MAX_ACTIONS
 from elsewise.policies.design import Design
 
 MAX_FEATURES = 10_000_000

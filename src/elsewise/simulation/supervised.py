@@ -16,9 +16,10 @@ from elsewise.learning.classifier import logistic
 from elsewise.learning.dataset import Dataset
 from elsewise.learning.problem import Problem, one_blas_thread, policy_head
 from elsewise.learning.training import check_size
-from elsewise.logs.bandit import BanditLog, read
+from elsewise.logs.bandit import BanditLog
 from elsewise.logs.files import suffix_of
 from elsewise.logs.memory import column_of
+from elsewise.logs.reading import read
 from elsewise.simulation.arff import read_arff
 from elsewise.simulation.labelled import Labelled, read_svmlight
 

@@ -101,8 +101,8 @@ class Trainer:
 
     def _trainee(self, data: Dataset) -> Trainee:
         if self.network is None:
-            return MLP(data.design, len(data.space), self.width, self.depth)
-        return UsersNetwork(self.network, data.design, len(data.space))
+            return MLP(data.design, data.n_scores, self.width, self.depth)
+        return UsersNetwork(self.network, data.design, data.n_scores)
 
     def _scorers(
         self, data: Dataset, gain: Array, clip: float, epochs: int, seed: int
@@ -121,7 +121,7 @@ class Trainer:
         )
 
         def log_prob(rows: Array) -> Tensor:
-            return log_probability(network(data.design.take(rows)), action[rows])
+            return log_probability(network.per_action(data.design.take(rows)), action[rows])
 
         def imitation(rows: Array) -> Tensor:
             return -(log_prob(rows) * count[rows]).mean()

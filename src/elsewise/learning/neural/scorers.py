@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elsewise.core.errors import InputError, require
+from elsewise.core.ids import filled, owners
 from elsewise.logs.source import first_line
 from elsewise.policies.design import Design
 from elsewise.policies.network import NetworkScorer, network_input
@@ -18,6 +19,22 @@ from elsewise.policies.scorers import MLPScorer, Scorer
 class Trainee(nn.Module):
     def scorer(self) -> Scorer:
         raise NotImplementedError
+
+    def per_action(self, design: Design) -> Tensor:
+        """``Design.per_action`` of the network's output, such that gradients pass through it."""
+        table, offers = self(design), design.offers
+        if offers is None:
+            return table
+        features = offers.listed()
+        n_dense, entries = features.dense.shape[1], features.sparse.tocoo()
+        dense, values = self._tensor(features.dense), self._tensor(entries.data)
+        row, column = self._tensor(entries.row).long(), n_dense + self._tensor(entries.col).long()
+        if offers.counts is None:
+            return (table[:, :n_dense] @ dense.T).index_add(1, row, table[:, column] * values)
+        owner, mask = self._tensor(owners(offers.counts)), self._tensor(filled(offers.counts))
+        scores = (table[owner, :n_dense] * dense).sum(dim=1)
+        scores = scores.index_add(0, row, table[owner[row], column] * values)
+        return table.new_full(mask.shape, -torch.inf).masked_scatter(mask, scores)
 
     def _tensor(self, array: Any) -> Tensor:
         return torch.as_tensor(array, device=next(self.parameters()).device)

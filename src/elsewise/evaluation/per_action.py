@@ -1,0 +1,165 @@
+"""The user's own numbers for every action: a target's probabilities, or predicted outcomes."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+
+from elsewise.actions.spaces import ActionSpace, Candidates, OneOf
+from elsewise.core.batch import CANDIDATE, ROW, Batch
+from elsewise.core.errors import InputError, listing, require
+from elsewise.core.ids import padded
+from elsewise.core.types import Array
+from elsewise.core.values import as_keys
+from elsewise.engines.local import batches
+from elsewise.evaluation.subject import Subject
+from elsewise.logs.bandit import BanditLog
+from elsewise.logs.names import folded
+
+
+class PerAction(Protocol):
+    columns: list[str]
+    space: ActionSpace
+
+    def read(self, batch: Batch, low: float, high: float, rule: str) -> Array:
+        """A table with a column for each action of ``space``."""
+
+    def lacks(self, action: str) -> str: ...
+
+
+def per_action(subject: Subject, given: Any, option: str) -> PerAction:
+    log = subject.log
+    require(
+        not log.has_label_sets,
+        f"{option} has a column per action, which cannot describe sets of labels.",
+    )
+    if not isinstance(given, str):
+        return _Array(log, given, option)
+    return _OfCandidates(given) if log.offering.is_own(given) else _Columns(subject, given, option)
+
+
+def _require_logged(table: PerAction, batch: Batch) -> None:
+    lacking = table.space.logged(batch) < 0
+    if lacking.any():
+        index = int(np.argmax(lacking))
+        action = batch.action.keys[batch.action.codes[index]]
+        raise InputError(f"{batch.place(index)}: {table.lacks(action)}")
+
+
+class _Columns:
+    """In columns named ``PREFIX`` and an id, or in one column of vectors."""
+
+    def __init__(self, subject: Subject, prefix: str, option: str) -> None:
+        log, self._option = subject.log, option
+        header = log.table.header
+        self._vector = _vector_column(log, prefix)
+        if self._vector:
+            self.columns, ids = [self._vector[0]], list(map(str, range(self._vector[1])))
+        else:
+            self.columns = [
+                name
+                for name in header.names
+                if name.lower().startswith(prefix.lower())
+                and len(name) > len(prefix)
+                and name not in log.roles.columns
+            ]
+            require(
+                bool(self.columns),
+                f"{option} needs columns named {prefix!r} and then an action, but {header.source} "
+                f"has none. It has {listing(header.names)}.",
+            )
+            ids = _as_logged(subject, [name[len(prefix) :].strip() for name in self.columns])
+        self.space: ActionSpace = OneOf(tuple(ids))
+        self._prefix = prefix
+
+    def read(self, batch: Batch, low: float, high: float, rule: str) -> Array:
+        def allowed(values: Array) -> Array:
+            return (values >= low) & (values <= high)
+
+        _require_logged(self, batch)
+        if not self._vector:
+            return np.array([batch.numbers(name, allowed, rule) for name in self.columns]).T
+        table = batch[self.columns[0]].to_numpy()
+        batch.refuse(~allowed(table).all(axis=1), self.columns[0], rule)
+        return table
+
+    def lacks(self, action: str) -> str:
+        return (
+            f"{self._option} has no column for the action {action!r}. "
+            f"Add {self._prefix + action!r}; it has columns for {listing(self.space.ids)}."
+        )
+
+
+class _OfCandidates:
+    """In one column that has a value for each candidate."""
+
+    space: ActionSpace = Candidates()
+
+    def __init__(self, name: str) -> None:
+        self._name, self.columns = name, [CANDIDATE + name]
+
+    def read(self, batch: Batch, low: float, high: float, rule: str) -> Array:
+        rows = batch.candidates([self._name])
+        values = rows.numbers(self._name, lambda x: (x >= low) & (x <= high), rule)
+        return padded(values, batch.n_offered)
+
+    def lacks(self, action: str) -> str:
+        return f"{self._name!r} has no value for the action {action!r}, which is no candidate."
+
+
+class _Array:
+    """In an array of ``[rows, actions]`` or, as obp has it, ``[rows, actions, slots]``."""
+
+    def __init__(self, log: BanditLog, given: Any, option: str) -> None:
+        array, self._option = np.asarray(given), option
+        n_rows = sum(map(len, batches(log.table)))
+        require(
+            len(log.partitions()) == 1 and not log.offering.is_ragged,
+            f"{option} cannot be matched with the rows of several files, or with candidates. "
+            "Put its numbers in columns of the log.",
+        )
+        require(
+            array.ndim in (2, 3) and len(array) == n_rows and array.dtype.kind in "biuf",
+            f"{option} has the shape {array.shape}, but it needs numbers in the shape "
+            f"({n_rows}, actions) or ({n_rows}, actions, slots).",
+        )
+        self._array = array if array.ndim == 3 else array[:, :, None]
+        self.columns = [log.inputs.position or ""] if self._array.shape[2] > 1 else []
+        require(all(self.columns), f"{option} has several slots, so the log needs its position.")
+        self.space: ActionSpace = OneOf(tuple(range(array.shape[1])))
+
+    def read(self, batch: Batch, low: float, high: float, rule: str) -> Array:
+        _require_logged(self, batch)
+        slot, slots = np.zeros(len(batch)), np.arange(self._array.shape[2])
+        for name in self.columns:
+            slot_rule = f"the array's slots are 0 to {slots[-1]}. Number the positions from 0."
+            slot = batch.numbers(name, lambda x: np.isin(x, slots), slot_rule)
+        table = self._array[batch[ROW].to_numpy() - 1, :, slot.astype(np.intp)].astype(float)
+        bad = np.argwhere(~((table >= low) & (table <= high)))
+        if len(bad):
+            found = table[tuple(bad[0])]
+            raise InputError(
+                f"{batch.place(int(bad[0, 0]))}: {self._option} has {found}, but {rule}"
+            )
+        return table
+
+    def lacks(self, action: str) -> str:
+        return f"{self._option} has the actions 0 to {len(self.space) - 1}, and not {action!r}."
+
+
+def _vector_column(log: BanditLog, prefix: str) -> tuple[str, int] | None:
+    if prefix not in log.table.header:
+        return None
+    name = log.table.header.find(prefix)
+    dtype = next((batch[name].dtype for batch in batches(log, [name])), None)
+    return (name, dtype.size) if isinstance(dtype, pl.Array) and dtype.inner.is_numeric() else None
+
+
+def _as_logged(subject: Subject, suffixes: list[str]) -> list[str]:
+    """Headers may differ from the ids in case and spacing, as any header may."""
+    keys = as_keys(pl.Series(suffixes)).to_list()
+    if all(suffix.isdecimal() for suffix in suffixes):
+        return keys
+    logged = subject.space.position
+    alike = {folded(key): key for key in logged}
+    return [key if key in logged else alike.get(folded(key), key) for key in keys]

@@ -1,0 +1,161 @@
+"""A table with one row per candidate, read as a table with one row per event."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.batch import CANDIDATE, LINE, ROW, SOURCE, UNUSABLE, Batch
+from elsewise.core.ids import MAX_ACTIONS, nest, owners, places
+from elsewise.core.types import Array
+from elsewise.core.values import as_keys, as_numbers, is_missing
+from elsewise.logs.names import Header
+from elsewise.logs.offering import too_many_candidates
+from elsewise.logs.roles import read_ids
+from elsewise.logs.source import Tally
+from elsewise.logs.table import Part, Table
+
+_KEY = "\x1fevent"
+
+
+class EventTable(Table):
+    """Each column is there twice: as ``candidates.NAME``, and with one value for the event.
+
+    That value is the chosen row's for the columns in ``of_chosen``. Any other must be the same on
+    all of an event's rows, or it would give away which was chosen. Without a column of ids, the
+    candidates are numbered from 0.
+    """
+
+    def __init__(self, rows: Table, event: str, chosen: str | None, action: str) -> None:
+        vars(self).update(vars(rows))
+        self.rows, self.event = rows, rows.header.find(event, "Check --event.")
+        self.chosen = None if chosen is None else rows.header.find(chosen, "Check --chosen.")
+        self._numbered = None if action in rows.header else action
+        names = [*rows.header.names, *filter(None, [self._numbered])]
+        self.header = Header([*names, *(CANDIDATE + name for name in names)], rows.header.source)
+        self.of_chosen: Sequence[str] = ()
+        self._tallies: dict[str, Tally] = {}
+
+    @property
+    def tally(self) -> Tally:
+        total = Tally()
+        for tally in self._tallies.values():
+            total = total.merge(tally)
+        return total
+
+    def partitions(self) -> Sequence[Part]:
+        return self._parts if self._is_in_runs else self._parts[:1]
+
+    @cached_property
+    def _is_in_runs(self) -> bool:
+        """Do each event's rows follow one another? Only then can the table be streamed."""
+        firsts = [
+            rows[_KEY].gather(np.cumsum(counts) - counts).hash()
+            for part in self._parts
+            for rows, counts in self._runs(part, [])
+        ]
+        return not firsts or bool(pl.concat(firsts).is_unique().all())
+
+    def _keyed(self, part: Part, columns: Sequence[str]) -> Iterator[Batch]:
+        for batch in filter(len, self.rows.read(part, [self.event, *columns])):
+            keys = as_keys(read_ids(batch, self.event, "an event"))
+            yield Batch(batch.frame.with_columns(keys.alias(_KEY)))
+
+    def _runs(self, part: Part, columns: Sequence[str]) -> Iterator[tuple[Batch, Array]]:
+        """Yield whole runs of rows with one event id, and the runs' lengths."""
+        rest: list[Batch] = []
+        for batch in self._keyed(part, columns):
+            rows = Batch.concat([*rest, batch])
+            counts = _run_lengths(rows)
+            rest = [Batch(rows.frame.tail(counts[-1]))]
+            if len(counts) > 1:
+                yield Batch(rows.frame.head(-counts[-1])), counts[:-1]
+        yield from ((rows, _run_lengths(rows)) for rows in rest)
+
+    def _events(self, part: Part, columns: Sequence[str]) -> Iterator[tuple[Batch, Array]]:
+        if self._is_in_runs:
+            yield from self._runs(part, columns)
+            return
+        frames = [batch.frame for each in self._parts for batch in self._keyed(each, columns)]
+        frame = pl.concat(frames, how="diagonal_relaxed")
+        first_seen = frame.select(pl.int_range(pl.len()).min().over(_KEY)).to_series()
+        rows = Batch(frame[np.argsort(first_seen.to_numpy(), kind="stable")])
+        yield rows, _run_lengths(rows)
+
+    def varying(self, columns: Sequence[str]) -> list[str]:
+        """Those of these columns that tell some event's candidates apart."""
+        found: set[str] = set()
+        for part in self.partitions() if columns else ():
+            for rows, counts in self._events(part, columns):
+                found.update(n for n in set(columns) - found if _differs(rows[n], counts).any())
+                if len(found) == len(columns):
+                    return list(columns)
+        return [name for name in columns if name in found]
+
+    def read(self, part: Part, columns: Sequence[str]) -> Iterator[Batch]:
+        actual = {name: self.header.find(name).removeprefix(CANDIDATE) for name in columns}
+        wanted = [n for n in (*actual.values(), self.chosen) if n and n != self._numbered]
+        tally, n_before = Tally(), 0
+        for rows, counts in self._events(part, wanted):
+            if self._numbered:
+                rows = Batch(rows.frame.with_columns(pl.Series(self._numbered, places(counts))))
+            leader, has_chosen = self._leaders(rows, counts)
+            origin = [name for name in (SOURCE, ROW, LINE) if name in rows.frame]
+            found = [rows[name].gather(leader) for name in origin]
+            found += [nest(rows[name], counts).alias(CANDIDATE + name) for name in origin[1:]]
+            for name, column in actual.items():
+                if name.startswith(CANDIDATE):
+                    found.append(nest(rows[column], counts).alias(name))
+                    continue
+                if column not in self.of_chosen:
+                    rule = "it is needed for the event as a whole, whose first row has another "
+                    rule += "value. Give all the rows of an event the same one."
+                    rows.refuse(_differs(rows[column], counts), column, rule)
+                found.append(rows[column].gather(leader).alias(name))
+            numbers = pl.Series(np.arange(len(counts), dtype=np.uint64) + n_before + 1)
+            n_before += len(counts)
+            skipped = Counter(unlabelled=int((~has_chosen).sum()))
+            tally = tally.merge(Tally(skipped, max_candidates=int(counts.max())))
+            marks = [part.identities(numbers), pl.Series(UNUSABLE, ~has_chosen)]
+            yield from Batch(pl.DataFrame(found + marks)).split(len(found))
+        self._tallies[part.key] = tally
+
+    def _leaders(self, rows: Batch, counts: Array) -> tuple[Array, Array]:
+        """Each event's chosen row or, where it has none, its first."""
+        leader, has_chosen = np.cumsum(counts) - counts, np.zeros(len(counts), dtype=bool)
+        if self.chosen is None:
+            return leader, has_chosen
+        is_empty = is_missing(rows[self.chosen]).to_numpy()
+        rule = "that column marks the chosen row with 1 or true, and the others with 0 or false."
+        marks = rows.numbers(self.chosen, lambda mark: (mark == 0) | (mark == 1) | is_empty, rule)
+        marked = np.flatnonzero(marks == 1)
+        event = owners(counts)[marked]
+        is_second = np.zeros(len(rows), dtype=bool)
+        is_second[marked[1:][event[1:] == event[:-1]]] = True
+        rule = (
+            "an earlier row of its event is chosen too. Give each decision its own id in "
+            f"{self.event!r}; for one row per slot, use --position and not --event."
+        )
+        rows.refuse(is_second, self.chosen, rule)
+        leader[event], has_chosen[event] = marked, True
+        return leader, has_chosen
+
+
+def _run_lengths(rows: Batch) -> Array:
+    counts = rows[_KEY].rle().struct.field("len").to_numpy().astype(np.intp)
+    if counts.max() > MAX_ACTIONS:
+        raise too_many_candidates(rows.place(int(counts[: counts.argmax()].sum())))
+    return counts
+
+
+def _differs(column: pl.Series, counts: Array) -> Array:
+    """Mark the rows whose value is not that of their event's first row."""
+    first = np.repeat(np.cumsum(counts) - counts, counts)
+    differs = column.ne_missing(column.gather(first))
+    if differs.any() and column.dtype == pl.String:  # 3 and 3.0 are one value
+        keys, numbers = as_keys(column), as_numbers(column)
+        is_same_number = (numbers == numbers.gather(first)).fill_null(False)
+        differs = keys.ne_missing(keys.gather(first)) & ~is_same_number
+    return differs.to_numpy()

@@ -1,0 +1,114 @@
+"""A policy, set before the actions that a table has on offer."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from elsewise.actions.spaces import ActionSpace, Candidates, LabelSets
+from elsewise.core.batch import Batch
+from elsewise.core.contracts import Distribution
+from elsewise.core.errors import require
+from elsewise.core.ids import filled, padded
+from elsewise.core.types import Array
+from elsewise.logs.catalogue import Catalogue
+from elsewise.logs.offering import Offering
+from elsewise.policies.design import Design, Offers
+from elsewise.policies.menu import refuse_unknown
+from elsewise.policies.model import PolicyModel
+from elsewise.stats.summaries import merged
+
+
+class Chooser:
+    """``is_live`` is for decisions, as opposed to an evaluation.
+
+    A live policy keeps to the catalogue, and refuses any action that it has nothing to score by.
+    In an evaluation, a catalogue only describes the actions.
+    """
+
+    def __init__(self, model: PolicyModel, offering: Offering, is_live: bool) -> None:
+        self._model, self._offering, self._is_live = model, offering, is_live
+        menu, catalogue = model.menu, offering.catalogue
+        is_offered = offering.is_ragged or catalogue is not None
+        require(
+            not (is_offered and isinstance(model.space, LabelSets)),
+            "This policy chooses sets of labels, so it takes neither candidates nor --actions.",
+        )
+        require(
+            is_offered or not isinstance(model.space, Candidates),
+            "This policy chooses among each event's own candidates. Give one row per candidate "
+            "with --event, or one list for all rows with --actions.",
+        )
+        self._features = self._needed()
+        self.columns = [*model.encoder.columns, *offering.columns(self._features)]
+        self.space: ActionSpace = Candidates() if offering.is_ragged else model.space
+        self._shared = Offers(menu.stored) if menu and menu.stored else None
+        self._kept: Array | slice = slice(None)
+        self.unseen: dict[str, int] = {}  # in the catalogue
+        if catalogue and not offering.is_ragged and (is_live or self._features or not self.space):
+            self._keep_to(catalogue)
+        self.width = max(len(self.space), model.scorer.shape[1])
+
+    def _needed(self) -> list[str]:
+        """The actions' features: none where the policy has stored them and no others are given."""
+        menu, offering = self._model.menu, self._offering
+        if menu is None or (menu.stored and not any(map(offering.has, menu.described_by))):
+            return []
+        for name in menu.described_by:
+            offering.header.find(name, "The policy needs it for each action: see --actions.")
+        return menu.described_by
+
+    def _keep_to(self, catalogue: Catalogue) -> None:
+        model = self._model
+        if model.supported is not None:
+            is_supported = catalogue.rows.action.positions(dict.fromkeys(model.supported, 0)) == 0
+            require(
+                bool(is_supported.any()),
+                f"The policy keeps to logged actions, and {catalogue.name} has none of them.",
+            )
+            catalogue = catalogue.take(np.flatnonzero(is_supported))
+        rows, self.space = self._offering.listed(catalogue, self._features), catalogue.space
+        if model.menu is None:
+            self._kept = self._positions(rows)
+        else:
+            features, self.unseen = self._encode(rows)
+            self._shared = Offers(features)
+
+    def _positions(self, rows: Batch) -> Array:
+        found = rows.action.positions(self._model.space.position)
+        refuse_unknown(rows, found < 0, ())
+        return found
+
+    def _encode(self, rows: Batch) -> tuple[Design, dict[str, int]]:
+        menu = self._model.menu
+        assert menu is not None
+        absent = [pl.lit(None).alias(n) for n in menu.described_by if n not in self._features]
+        must_know = self._is_live and self._model.supported is None
+        return menu.encode(Batch(rows.frame.with_columns(absent)), must_know)
+
+    def choose(self, batch: Batch, greedy: bool = False) -> tuple[Distribution, dict[str, int]]:
+        """Return the choice for each row, and the encoders' counts of unseen values."""
+        model = self._model
+        design, unseen = model.encoder.encode(batch)
+        table = model.scorer.scores(design)
+        if self._offering.is_ragged:
+            scores, unseen_too = self._candidate_scores(batch, table)
+            unseen = merged(unseen, unseen_too)
+        else:
+            scores = replace(design, offers=self._shared).per_action(table)[:, self._kept]
+        rule = self.space.greedy if greedy or model.is_greedy else self.space.distribution
+        return rule(scores, 0.0 if greedy else model.explore), unseen
+
+    def _candidate_scores(self, batch: Batch, table: Array) -> tuple[Array, dict[str, int]]:
+        model, counts = self._model, batch.n_offered
+        rows = self._offering.candidates(batch, self._features)
+        if model.menu is None:
+            scores = np.take_along_axis(table, padded(self._positions(rows), counts), axis=1)
+            return np.where(filled(counts), scores, -np.inf), {}
+        features, unseen = self._encode(rows)
+        scores = Offers.ragged(features, counts).scores(table, -np.inf)
+        if model.supported is not None:
+            stands = padded(batch.offered.positions(dict.fromkeys(model.supported, 0)) == 0, counts)
+            # An event with no logged candidate still has to be decided.
+            scores[~stands & stands.any(axis=1, keepdims=True)] = -np.inf
+        return scores, unseen

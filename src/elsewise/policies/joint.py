@@ -1,0 +1,90 @@
+"""A log's contexts and actions, encoded together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from elsewise.actions.spaces import ActionSpace
+from elsewise.core.batch import Batch
+from elsewise.engines.local import fold
+from elsewise.logs.bandit import BanditLog
+from elsewise.logs.offering import Offering
+from elsewise.logs.survey import Survey
+from elsewise.policies.design import Design, Offers
+from elsewise.policies.encoder import Encoder
+from elsewise.policies.features import MIN_LEVEL_ROWS
+from elsewise.stats.draws import Sample
+from elsewise.stats.summaries import Fieldwise
+
+_SAMPLE_CANDIDATES = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class FirstLook(Fieldwise):
+    """One pass, for the actions and for a sample of rows to fit an encoder on."""
+
+    survey: Survey
+    sample: Sample
+
+    @staticmethod
+    def at(log: BanditLog, seed: int) -> "FirstLook | None":
+        def look(batch: Batch) -> FirstLook:
+            return FirstLook(Survey.of(batch, log.has_label_sets), Sample.of(batch, seed))
+
+        return fold(log, look, log.input_columns)
+
+
+@dataclass(frozen=True, eq=False)
+class JointEncoder:
+    """Without ``actions``, each action of a fixed list has a score of its own."""
+
+    context: Encoder
+    offering: Offering
+    actions: Encoder | None = None
+    shared: Offers | None = None  # where every row has the same actions
+
+    @classmethod
+    def fit(cls, log: BanditLog, rows: Batch, logged: ActionSpace) -> Self:
+        """Fit on a sample of rows. The actions that every row shares are the ``logged`` ones."""
+        offering, names = log.offering, log.inputs.action_features
+        encoder = cls(Encoder.fit(rows, log.context, log.categorical), offering)
+        if not names:
+            return encoder
+        categorical = [*log.categorical, offering.action]
+        if offering.is_ragged:
+            stride = -(-int(rows.n_offered.sum()) // _SAMPLE_CANDIDATES)
+            sample = offering.candidates(Batch(rows.frame.gather_every(stride)), names)
+            return replace(encoder, actions=Encoder.fit(sample, names, categorical))
+        listed = encoder._listed(logged, names)
+        # A category that only one action has is still worth learning, if that action recurs.
+        counts = np.bincount(logged.logged(rows), minlength=len(logged)).clip(1, MIN_LEVEL_ROWS)
+        sample = Batch(listed.frame[np.repeat(np.arange(len(logged)), counts)])
+        return replace(encoder, actions=Encoder.fit(sample, names, categorical)).over(logged)
+
+    def over(self, space: ActionSpace) -> Self:
+        """For another list of actions. One that the catalogue lacks has no features."""
+        if self.actions is None or self.offering.is_ragged:
+            return self
+        features = self.actions.encode(self._listed(space, self.actions.columns))[0]
+        return replace(self, shared=Offers(features))
+
+    def _listed(self, space: ActionSpace, names: Sequence[str]) -> Batch:
+        catalogue = self.offering.catalogue
+        assert catalogue is not None
+        found = pl.Series(
+            [catalogue.space.position.get(k) for k in space.position], dtype=pl.UInt32
+        )
+        return Batch(self.offering.listed(catalogue, names).frame.select(pl.all().gather(found)))
+
+    def n_scores(self, space: ActionSpace) -> int:
+        return self.actions.n_features if self.actions else len(space)
+
+    def encode(self, batch: Batch) -> Design:
+        design, offers = self.context.encode(batch)[0], self.shared
+        if self.actions and self.offering.is_ragged:
+            candidates = self.offering.candidates(batch, self.actions.columns)
+            offers = Offers.ragged(self.actions.encode(candidates)[0], batch.n_offered)
+        return replace(design, offers=offers)

@@ -1,0 +1,111 @@
+"""A policy's decisions for a table of contexts."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from elsewise.actions.spaces import Candidates
+from elsewise.core.batch import OFFERED, Batch
+from elsewise.core.contracts import Distribution
+from elsewise.core.errors import require
+from elsewise.core.progress import track
+from elsewise.engines.local import batches
+from elsewise.logs.bandit import BanditLog
+from elsewise.logs.catalogue import Catalogue
+from elsewise.logs.events import EventTable
+from elsewise.logs.memory import is_matrix
+from elsewise.logs.offering import Offering
+from elsewise.logs.source import FileOptions
+from elsewise.logs.table import Table
+from elsewise.policies.chooser import Chooser
+from elsewise.policies.features import SparseVector, Vector
+from elsewise.policies.model import PolicyModel
+from elsewise.stats.summaries import merged
+
+
+class Predictions:
+    """Streamed. It counts rows and unseen values as it goes.
+
+    The columns ``action`` and ``event`` default to those of the log that the policy learned from.
+    """
+
+    def __init__(
+        self,
+        model: PolicyModel,
+        rows: Any,
+        *,
+        greedy: bool = False,
+        seed: int | np.random.Generator | None = None,
+        options: FileOptions | None = None,
+        actions: Any = None,
+        action: str | None = None,
+        event: str | None = None,
+    ) -> None:
+        self._greedy, self._seed = greedy, seed
+        if isinstance(rows, BanditLog):
+            table, action = rows.table, rows.offering.action
+        else:
+            action = action or model.about.get("action", "action")
+            table = _table(model, rows, options, str(action), event)
+        for name in model.encoder.columns:
+            table.header.find(
+                name, "The policy needs it; an empty value will do where it is unknown."
+            )
+        catalogue = rows.offering.catalogue if isinstance(rows, BanditLog) else None
+        if actions is not None:
+            may_number = isinstance(model.space, Candidates) and not isinstance(
+                actions, str | os.PathLike
+            )
+            catalogue = Catalogue(actions, str(action), options, may_number)
+        self._table, self._offering = table, Offering(table.header, str(action), catalogue)
+        is_live = actions is not None or not isinstance(rows, BanditLog)
+        self._chooser = Chooser(model, self._offering, is_live)
+        self._event = [table.event] if isinstance(table, EventTable) else []
+        self.n_rows, self.unseen = 0, self._chooser.unseen
+
+    def choices(self) -> Iterator[tuple[Batch, Distribution]]:
+        chooser, offering = self._chooser, self._offering
+        columns = [*chooser.columns, *offering.id_columns, *self._event]
+        for batch in track(batches(self._table, columns), "Deciding"):
+            for piece in offering.offered(batch).split(chooser.width):
+                choice, unseen = chooser.choose(piece, self._greedy)
+                self.n_rows += len(piece)
+                self.unseen = merged(self.unseen, unseen)
+                yield piece, choice
+        require(self.n_rows > 0, f"{self._table.name} has no rows. Give some contexts to decide.")
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        rng = np.random.default_rng(self._seed)
+        for batch, choice in self.choices():
+            action = choice.sample(rng)
+            if self._offering.is_ragged:
+                ids = batch[OFFERED].list.get(pl.Series(action))
+            else:
+                ids = self._chooser.space.decode(action)
+            events = {name: batch[name] for name in self._event}
+            yield pl.DataFrame(events | {"action": ids, "propensity": choice.prob(action)})
+
+    def collect(self) -> pl.DataFrame:
+        return pl.concat(self.frames())
+
+
+def _table(
+    model: PolicyModel, rows: Any, options: FileOptions | None, action: str, event: str | None
+) -> Table:
+    columns, features = model.encoder.columns, model.encoder.features
+    if is_matrix(rows) and len(features) == 1 and isinstance(features[0], Vector | SparseVector):
+        rows = {columns[0]: rows}
+    elif is_matrix(rows):
+        require(
+            isinstance(rows, np.ndarray) and rows.shape[1] == len(columns),
+            f"The policy needs the columns {columns}. Pass them by name, or as a dense matrix.",
+        )
+        rows = dict(zip(columns, rows.T, strict=True))
+    usual = model.about.get("event")
+    table = Table(rows, options, [*columns, *filter(None, [event or usual])])
+    if event is None and usual and usual in table.header and action in table.header:
+        event = usual
+    return table if event is None else EventTable(table, event, None, action)
