@@ -12,9 +12,8 @@ from elsewise.core.ids import MAX_ACTIONS, nest, owners, places
 from elsewise.core.types import Array
 from elsewise.core.values import as_keys, as_numbers, is_missing
 from elsewise.logs.names import Header
-from elsewise.logs.offering import too_many_candidates
 from elsewise.logs.roles import read_ids
-from elsewise.logs.source import Tally
+from elsewise.logs.source import Tally, too_many_candidates
 from elsewise.logs.table import Part, Table
 
 _KEY = "\x1fevent"

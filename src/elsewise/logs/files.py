@@ -24,6 +24,7 @@ FORMATS = {
     ".ndjson": "jsonl",
     ".json": "jsonl",
 }
+VW_SUFFIXES = (".vw", ".dat", ".dsjson")
 OPENERS: dict[str, Callable[..., IO[Any]]] = {
     ".gz": gzip.open,
     ".xz": lzma.open,
@@ -49,8 +50,10 @@ def find_files(location: PathLike, any_suffix: bool) -> list[Path]:
             for file in path.rglob("*")
             # Writers such as Spark keep their own records in names that start so.
             if not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-            and (any_suffix or suffix_of(file) in FORMATS.keys() - {".txt"})
         ]
+        if not any_suffix:
+            tables = [file for file in found if suffix_of(file) in FORMATS.keys() - {".txt"}]
+            found = tables or [file for file in found if suffix_of(file) in VW_SUFFIXES]
     else:
         require(
             not path.exists(),
@@ -64,10 +67,10 @@ def find_files(location: PathLike, any_suffix: bool) -> list[Path]:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str = "utf-8") -> Iterator[IO[str]]:
+def open_text(path: Path, encoding: str = "utf-8", errors: str = "strict") -> Iterator[IO[str]]:
     opener = OPENERS.get(path.suffix.lower(), open)
     try:
-        with opener(path, "rt", encoding=encoding) as stream:
+        with opener(path, "rt", encoding=encoding, errors=errors) as stream:
             yield stream
     except UnicodeError as error:
         raise InputError(

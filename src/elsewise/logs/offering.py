@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.batch import ACTION, CANDIDATE, CHOSEN, OFFERED, Batch
-from elsewise.core.errors import InputError
 from elsewise.core.ids import MAX_ACTIONS, owners, places
 from elsewise.logs.catalogue import Catalogue
 from elsewise.logs.names import Header
 from elsewise.logs.roles import read_ids
+from elsewise.logs.source import too_many_candidates
 
 
 class Offering:
@@ -112,10 +112,3 @@ class Offering:
         place[owner[is_chosen]] = places(batch.n_offered)[is_chosen]
         batch.refuse(place < 0, self.id_columns[0], "the logged action must be among them.")
         return Batch(batch.frame.with_columns(pl.Series(CHOSEN, place)))
-
-
-def too_many_candidates(place: str) -> InputError:
-    return InputError(
-        f"{place}: the event has more than {MAX_ACTIONS:,} candidates, which is the limit. "
-        "Check --event, or --format."
-    )

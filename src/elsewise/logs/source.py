@@ -10,6 +10,7 @@ from typing import Any, Self
 import polars as pl
 
 from elsewise.core.errors import InputError, require
+from elsewise.core.ids import MAX_ACTIONS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,4 +91,11 @@ def width_of(schema: pl.Schema) -> int:
     return sum(
         dtype.size if isinstance(dtype, pl.Array) else 64 if dtype.is_nested() else 1
         for dtype in schema.values()
+    )
+
+
+def too_many_candidates(place: str) -> InputError:
+    return InputError(
+        f"{place}: the event has more than {MAX_ACTIONS:,} candidates, which is the limit. "
+        "Check --event, or --format."
     )

@@ -2,29 +2,21 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from elsewise.core.batch import IDENTITY, LINE, ROW, SOURCE, UNUSABLE, Batch
-from elsewise.core.errors import listing, require, require_known
+from elsewise.core.errors import require
 from elsewise.logs.delimited import DelimitedFile
-from elsewise.logs.files import FORMATS, find_files, suffix_of
-from elsewise.logs.jsonl import JsonLinesFile
+from elsewise.logs.files import find_files
+from elsewise.logs.formats import open_file
 from elsewise.logs.memory import MemoryTable
 from elsewise.logs.names import Header
-from elsewise.logs.parquet import ParquetFile
 from elsewise.logs.source import FileOptions, Source, Tally
-
-_READERS: dict[str, Callable[[Path, FileOptions, Sequence[str]], Source]] = {
-    "csv": DelimitedFile,
-    "parquet": ParquetFile,
-    "jsonl": JsonLinesFile,
-}
 
 
 @dataclass(frozen=True)
@@ -91,14 +83,8 @@ class Table:
 def _file_parts(location: Any, options: FileOptions, expected: Sequence[str]) -> list[Part]:
     files = find_files(location, any_suffix=options.format is not None)
     root = os.path.commonpath(files)
-    parts = []
-    for file in files:
-        kind = options.format or FORMATS.get(suffix_of(file), "")
-        require(
-            bool(kind),
-            f"The name of {file} does not tell its format. Pass --format: {listing(_READERS)}.",
-        )
-        require_known("format", kind, _READERS)
-        key = file.relative_to(root).as_posix()
-        parts.append(Part(_READERS[kind](file, options, expected), "" if key == "." else key))
-    return parts
+    keys = [file.relative_to(root).as_posix() for file in files]
+    return [
+        Part(open_file(file, options, expected), "" if key == "." else key)
+        for file, key in zip(files, keys, strict=True)
+    ]

@@ -13,8 +13,12 @@ from elsewise.core.results import Notice
 from elsewise.core.values import as_numbers, as_times, is_missing
 from elsewise.policies.design import Design
 from elsewise.policies.features import Category, Feature, Number, SparseVector, Time, Vector
+from elsewise.policies.vw_features import VwFeatures
 
-FEATURES: dict[str, Any] = {f.kind: f for f in (Number, Category, Time, Vector, SparseVector)}
+FEATURES: dict[str, Any] = {
+    f.kind: f for f in (Number, Category, Time, Vector, SparseVector, VwFeatures)
+}
+MAX_VW_FEATURES = 100_000
 _FEW_LEVELS = 30
 _PROBE_ROWS = 100
 
@@ -24,8 +28,15 @@ class Encoder:
     features: tuple[Feature, ...]
 
     @classmethod
-    def fit(cls, rows: Batch, columns: Sequence[str], categorical: Collection[str] = ()) -> Self:
-        return cls(tuple(_fit_feature(rows, name, name in categorical) for name in columns))
+    def fit(
+        cls,
+        rows: Batch,
+        columns: Sequence[str],
+        categorical: Collection[str] = (),
+        most: int = MAX_VW_FEATURES,
+    ) -> Self:
+        """Of a column of Vowpal Wabbit features, the ``most`` common are kept."""
+        return cls(tuple(_fit_feature(rows, name, name in categorical, most) for name in columns))
 
     @property
     def columns(self) -> list[str]:
@@ -57,7 +68,7 @@ def unseen_notices(unseen: dict[str, int], subject: str = "Some rows") -> list[N
     return [Notice("unseen_categories", message)]
 
 
-def _fit_feature(rows: Batch, name: str, is_categorical: bool) -> Feature:
+def _fit_feature(rows: Batch, name: str, is_categorical: bool, most: int) -> Feature:
     cells = rows[name]
     dtype = cells.dtype
     if SparseVector.holds(dtype):
@@ -76,6 +87,8 @@ def _fit_feature(rows: Batch, name: str, is_categorical: bool) -> Feature:
     if isinstance(dtype, pl.Datetime | pl.Date):
         return Time(name)
     if dtype == pl.String:
+        if VwFeatures.holds(cells.drop_nulls()):
+            return VwFeatures.fit(rows, name, most)
         present = cells.filter(~is_missing(cells))
         if _holds_numbers(present):
             return Number.fit(rows, name)

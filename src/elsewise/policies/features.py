@@ -44,7 +44,7 @@ def _one_hot(position: Array, width: int) -> Sparse:
     return sparse.csr_array((values, position[known], offsets), shape=(len(position), width))
 
 
-def _mean_and_scale(values: Array) -> tuple[Any, Any]:
+def mean_and_scale(values: Array) -> tuple[Any, Any]:
     spread = values.std(axis=0, dtype=np.float64)
     constant = values.min(axis=0) == values.max(axis=0)
     return values.mean(axis=0, dtype=np.float64).tolist(), np.where(constant, 1, spread).tolist()
@@ -64,7 +64,7 @@ class Number:
     def fit(cls, batch: Batch, column: str) -> Self:
         values = cls._values(batch, column)
         present = values[~np.isnan(values)]
-        mean, scale = _mean_and_scale(present) if len(present) else (0.0, 1.0)
+        mean, scale = mean_and_scale(present) if len(present) else (0.0, 1.0)
         return cls(column, mean, scale, len(present) < len(values))
 
     @staticmethod
@@ -162,7 +162,7 @@ class Vector:
         values = cls._values(batch, column, len(cells[0]) if len(cells) else 0)
         known = ~np.isnan(values)
         mean = np.where(known, values, 0).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
-        return cls(column, *_mean_and_scale(np.where(known, values, mean)))
+        return cls(column, *mean_and_scale(np.where(known, values, mean)))
 
     @staticmethod
     def _values(batch: Batch, column: str, width: int) -> Array:

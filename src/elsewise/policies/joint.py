@@ -20,6 +20,7 @@ from elsewise.stats.draws import Sample
 from elsewise.stats.summaries import Fieldwise
 
 _SAMPLE_CANDIDATES = 500_000
+_MOST_CROSSED = 2_000  # VW features a side, since every pair has a weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,19 +51,21 @@ class JointEncoder:
     def fit(cls, log: BanditLog, rows: Batch, logged: ActionSpace) -> Self:
         """Fit on a sample of rows. The actions that every row shares are the ``logged`` ones."""
         offering, names = log.offering, log.inputs.action_features
-        encoder = cls(Encoder.fit(rows, log.context, log.categorical), offering)
         if not names:
-            return encoder
+            return cls(Encoder.fit(rows, log.context, log.categorical), offering)
+        encoder = cls(Encoder.fit(rows, log.context, log.categorical, _MOST_CROSSED), offering)
         categorical = [*log.categorical, offering.action]
         if offering.is_ragged:
             stride = -(-int(rows.n_offered.sum()) // _SAMPLE_CANDIDATES)
             sample = offering.candidates(Batch(rows.frame.gather_every(stride)), names)
-            return replace(encoder, actions=Encoder.fit(sample, names, categorical))
+            return replace(encoder, actions=Encoder.fit(sample, names, categorical, _MOST_CROSSED))
         listed = encoder._listed(logged, names)
         # A category that only one action has is still worth learning, if that action recurs.
         counts = np.bincount(logged.logged(rows), minlength=len(logged)).clip(1, MIN_LEVEL_ROWS)
         sample = Batch(listed.frame[np.repeat(np.arange(len(logged)), counts)])
-        return replace(encoder, actions=Encoder.fit(sample, names, categorical)).over(logged)
+        return replace(
+            encoder, actions=Encoder.fit(sample, names, categorical, _MOST_CROSSED)
+        ).over(logged)
 
     def over(self, space: ActionSpace) -> Self:
         """For another list of actions. One that the catalogue lacks has no features."""

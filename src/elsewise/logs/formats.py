@@ -1,0 +1,65 @@
+"""Which reader a file gets."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from elsewise.core.errors import listing, require, require_known
+from elsewise.logs.delimited import DelimitedFile
+from elsewise.logs.files import FORMATS, VW_SUFFIXES, open_text, suffix_of
+from elsewise.logs.jsonl import JsonLinesFile
+from elsewise.logs.parquet import ParquetFile
+from elsewise.logs.source import FileOptions, Source
+from elsewise.logs.vw.adf import AdfFile
+from elsewise.logs.vw.cb import CbFile
+from elsewise.logs.vw.lines import has_candidate_lines, split_lines
+
+_HEAD_CHARS = 1 << 20
+_VW_JSON = re.compile(
+    r'"(_label_?(cost|probability|index|ca)|_multi|_outcomes)"\s*:', re.IGNORECASE
+)
+_VW_TEXT = re.compile(r"\s*(shared |ccb |slates |ca \d|(\d+ )*\d+:[^:\s]+:[^:\s]+ )[^\n|]*\|")
+
+
+def _dsjson(path: Path, options: FileOptions, expected: Sequence[str]) -> Source:
+    from elsewise.logs.vw.dsjson import DsjsonFile  # it loads Numba
+
+    return DsjsonFile(path, options, expected)
+
+
+_READERS: dict[str, Callable[[Path, FileOptions, Sequence[str]], Source]] = {
+    "csv": DelimitedFile,
+    "parquet": ParquetFile,
+    "jsonl": JsonLinesFile,
+    "vw": CbFile,
+    "vw-adf": AdfFile,
+    "dsjson": _dsjson,
+}
+
+
+def open_file(path: Path, options: FileOptions, expected: Sequence[str]) -> Source:
+    kind = options.format or _format_of(path, options, expected)
+    require(
+        bool(kind),
+        f"The name of {path} does not tell its format. Pass --format: {listing(_READERS)}.",
+    )
+    require_known("format", kind, _READERS)
+    return _READERS[kind](path, options, expected)
+
+
+def _format_of(path: Path, options: FileOptions, expected: Sequence[str]) -> str:
+    """Vowpal Wabbit's formats share their suffixes with others, so the file's start decides."""
+    suffix = suffix_of(path)
+    kind = FORMATS.get(suffix, "")
+    if suffix == ".dsjson":
+        return "dsjson"
+    if kind in ("csv", "parquet") and suffix != ".txt":
+        return kind
+    with open_text(path, options.encoding, errors="replace") as stream:
+        head = stream.read(_HEAD_CHARS).removeprefix("\ufeff")
+    if kind == "jsonl" or head.startswith("{"):
+        is_table = any(name.startswith("_label") for name in expected)
+        return "dsjson" if _VW_JSON.search(head) and not is_table else kind
+    if suffix in VW_SUFFIXES or _VW_TEXT.match(head[:4096]):
+        return "vw-adf" if head and has_candidate_lines(split_lines(head), is_sure=False) else "vw"
+    return kind

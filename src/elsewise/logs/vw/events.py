@@ -1,0 +1,77 @@
+"""What the readers of all Vowpal Wabbit formats share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from elsewise.core.batch import CANDIDATE, LINE, UNUSABLE
+from elsewise.core.errors import InputError
+from elsewise.core.ids import MAX_ACTIONS, nest, owners, places
+from elsewise.core.types import Array
+from elsewise.logs.source import FileOptions, Layout, Source, Tally, too_many_candidates
+
+IDS, FEATURES = CANDIDATE + "action", CANDIDATE + "features"
+_UNSUPPORTED = {
+    "ccb": "a conditional contextual bandit (CCB) log",
+    "slates": "a slates log",
+    "ca": "a log of continuous actions",
+}
+
+
+class VwFile(Source):
+    def __init__(self, path: Path, options: FileOptions, expected: Sequence[str]) -> None:
+        self.name, self._path, self._options = str(path), path, options
+
+    @abstractmethod
+    def _events(self, wants_features: bool, tally: Tally) -> Iterator[pl.DataFrame]:
+        """Yield a row for each event, with its ``LINE`` and whether it is ``UNUSABLE``."""
+
+    def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        tally, wants_features = Tally(), bool({"shared", "features", FEATURES} & set(columns))
+        for frame in self._events(wants_features, tally):
+            yield frame[[*columns, LINE, UNUSABLE]]
+        self.tally = tally
+
+    def _error(self, line: int, message: str) -> InputError:
+        return InputError(f"{self.name}, line {line}: {message}")
+
+    def _unsupported(self, line: int, kind: str) -> InputError:
+        cure = "--density" if kind == "ca" else "a row for each slot, and --position"
+        return self._error(
+            line,
+            f"this is {_UNSUPPORTED[kind]}, which Elsewise does not read yet. Export it as a "
+            f"table, and use {cure}.",
+        )
+
+
+class CandidateFile(VwFile):
+    """Candidates are known by their tags if the first event's all have one, or else by place."""
+
+    def columns(self) -> list[str]:
+        return ["action", "cost", "propensity", "shared", IDS, FEATURES]
+
+    def layout(self) -> Layout:
+        return Layout(cost="cost", context=["shared"], action_features=["features"])
+
+    @cached_property
+    def _uses_tags(self) -> list[bool]:
+        return []  # settled by the first event, since a column has one type
+
+    def _ids(self, tags: pl.Series, counts: Array, chosen: Array, lines: Array) -> list[pl.Series]:
+        """Each event's chosen id, and the list of all its ids."""
+        if counts.max() > MAX_ACTIONS:
+            raise too_many_candidates(f"{self.name}, line {lines[counts.argmax()]}")
+        ids, first = pl.Series(places(counts)), tags.head(counts[0])
+        if not self._uses_tags:
+            self._uses_tags.append(first.drop_nulls().n_unique() == len(first))
+        if self._uses_tags[0]:
+            owner = owners(counts)
+            pairs = pl.DataFrame({"owner": owner, "tag": tags})
+            is_flawed = np.bincount(owner, (pairs.is_duplicated() | tags.is_null()).to_numpy()) > 0
+            ids = ids.cast(pl.String).zip_with(pl.Series(is_flawed[owner]), tags)
+        action = ids.gather(np.cumsum(counts) - counts + chosen)
+        return [action.alias("action"), nest(ids, counts).alias(IDS)]
