@@ -47,7 +47,8 @@ def test_files_of_every_released_version_open_whole(path):
     expected = json.loads(path.with_suffix(".json").read_text())
     policy = ew.load(path, network=torch.nn.Linear(8, 6) if "torch" in path.name else None)
     assert policy.actions == expected["actions"]
-    assert_allclose(policy.probabilities(expected["rows"]), expected["probabilities"], atol=1e-6)
+    found = policy.probabilities(expected["rows"], actions=expected.get("offered"))
+    assert_allclose(found, expected["probabilities"], atol=1e-6)
 
 
 def test_a_decision_comes_with_its_own_probability(ads_policy):

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from elsewise.api.converting import convert
     from elsewise.api.demonstrating import demo
     from elsewise.api.evaluating import evaluate
     from elsewise.api.learning import Fit, learn
@@ -64,6 +65,7 @@ __all__ = [
     "SmoothedIPS",
     "Switch",
     "check",
+    "convert",
     "demo",
     "density_ratio",
     "evaluate",
@@ -79,6 +81,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "api.converting": ["convert"],
     "api.demonstrating": ["demo"],
     "api.evaluating": ["evaluate"],
     "api.learning": ["Fit", "learn"],

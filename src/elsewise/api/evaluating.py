@@ -8,8 +8,8 @@ from elsewise.core.errors import require
 from elsewise.core.files import check_distinct, check_writable
 from elsewise.core.results import Evaluation
 from elsewise.core.types import PathLike
+from elsewise.evaluation.marginal import with_marginals
 from elsewise.evaluation.options import EstimatorSpec, Options
-from elsewise.evaluation.run import Evaluator
 from elsewise.logs.bandit import BanditLog
 
 
@@ -33,12 +33,11 @@ def judged(
     report: PathLike | None,
     note: str = "",
 ) -> Evaluation:
-    evaluator = Evaluator(log, targets, options)
-    evaluation = evaluator.run()
+    evaluation, profiles = with_marginals(log, targets, options)
     if report is not None:
         from elsewise.report.page import write_report
 
-        write_report(evaluation, evaluator.profiles, note, report)
+        write_report(evaluation, profiles, note, report)
     return evaluation
 
 

@@ -63,6 +63,19 @@ def check(log: Log, columns: ColumnFlags, files: FileFlags, json: Json = False) 
 
 @app.command()
 @with_groups
+def convert(
+    log: Log,
+    out: Annotated[str, Argument(metavar="OUT", help="The .parquet file to write.")],
+    columns: ColumnFlags,
+    files: FileFlags,
+    json: Json = False,
+) -> None:
+    """Write any log as one Parquet file, which is read fastest and needs no flags."""
+    show(ew.convert(ew.read(log, **keywords(columns, files)), out), json)
+
+
+@app.command()
+@with_groups
 def evaluate(
     log: Log,
     target: Annotated[

@@ -103,9 +103,9 @@ class VerdictFlags:
     estimators: Annotated[
         list[str] | None,
         flag(
-            "auto (the default), ips, snips, beta-ips, log-smoothing, balanced-ips, dm, dr, sndr, "
-            "switch-dr or shrunk-dr; a parameter follows a colon, as in ips:clip=5. "
-            "Repeatable; the first gives the verdict.",
+            "auto (the default), ips, snips, beta-ips, log-smoothing, balanced-ips, mips, snmips, "
+            "dm, dr, sndr, switch-dr or shrunk-dr; a parameter follows a colon, as in "
+            "ips:clip=5. Repeatable; the first gives the verdict.",
             "NAME",
             "Verdict",
             "--estimator",

@@ -11,6 +11,7 @@ from elsewise.core.types import Array
 from elsewise.core.values import as_keys
 
 MAX_ACTIONS = 100_000  # in a log, and on offer in one event
+WHOLE_NUMBER = r"0|-?[1-9][0-9]{0,17}"
 _TABLE_LOOKUP_BELOW = 1 << 16
 
 
@@ -54,7 +55,7 @@ class Ids:
 
 def typed(texts: list[str]) -> list[Any]:
     """Read a CSV file's ids as numbers only if that gives every one back as it was written."""
-    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts):
+    if all(re.fullmatch(WHOLE_NUMBER, text) for text in texts):
         return [int(text) for text in texts]
     if all(re.fullmatch(r"-?[0-9]+\.[0-9]+", t) and repr(float(t)) == t for t in texts):
         return [float(text) for text in texts]

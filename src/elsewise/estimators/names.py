@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from elsewise.core.contracts import Estimator
+from elsewise.core.errors import require
 from elsewise.core.specs import build
 from elsewise.estimators.formulas import DM, DR, IPS, SNDR, SNIPS, BaselineIPS, SmoothedIPS
 from elsewise.estimators.weights import Clip, Shrink, Switch
@@ -17,6 +18,26 @@ class Family:
     """Estimators that differ in one parameter, by name. The log chooses among them."""
 
     members: dict[str, Estimator]
+
+
+@dataclass(frozen=True)
+class Marginalised:
+    """An estimator applied to clusters of actions: those of a column, or so many from k-means."""
+
+    estimator: Estimator
+    by: str
+    clusters: int
+
+
+def _marginalised(estimator: Estimator) -> Callable[..., Marginalised]:
+    def create(by: str = "", clusters: float | None = None) -> Marginalised:
+        require(
+            clusters is None or (not by and clusters >= 1 and clusters.is_integer()),
+            "Give marginalised IPS either by=COLUMN, or clusters= and a whole number above 0.",
+        )
+        return Marginalised(estimator, by, int(clusters or 0))
+
+    return create
 
 
 def _clippable(kind: Callable[..., Estimator]) -> Callable[..., Estimator]:
@@ -49,12 +70,14 @@ def _log_smoothing(smoothing: float | None = None) -> Estimator | Family:
     return _one_or_all("log-smoothing:smoothing", SmoothedIPS, smoothing, grid)
 
 
-ESTIMATORS: dict[str, Callable[..., Estimator | Family]] = {
+ESTIMATORS: dict[str, Callable[..., Estimator | Family | Marginalised]] = {
     "ips": _clippable(IPS),
     "snips": _clippable(SNIPS),
     "beta-ips": BaselineIPS,
     "log-smoothing": _log_smoothing,
     BALANCED: _clippable(IPS),  # the reader has balanced the propensities
+    "mips": _marginalised(IPS()),
+    "snmips": _marginalised(SNIPS()),
     "dm": DM,
     "dr": _clippable(DR),
     "sndr": _clippable(SNDR),
@@ -63,5 +86,5 @@ ESTIMATORS: dict[str, Callable[..., Estimator | Family]] = {
 }
 
 
-def parse_estimator(spec: str) -> Estimator | Family:
+def parse_estimator(spec: str) -> Estimator | Family | Marginalised:
     return build("estimator", spec, ESTIMATORS)

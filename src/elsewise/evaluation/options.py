@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from elsewise.core.contracts import Estimator
 from elsewise.core.errors import require
-from elsewise.estimators.names import AUTO, Family, parse_estimator
+from elsewise.estimators.names import AUTO, Family, Marginalised, parse_estimator
 from elsewise.evaluation.intervals.method import IntervalMethod
 from elsewise.evaluation.intervals.names import parse_interval
 
@@ -17,6 +17,8 @@ Asked = Estimator | Family | None  # None stands for ``auto``
 @dataclass(frozen=True, kw_only=True)
 class Options:
     estimators: dict[str, Asked]  # by name as typed
+    marginals: dict[str, Marginalised]  # likewise; each takes an evaluation of its own
+    order: list[str]  # of the names in both
     interval: IntervalMethod
     confidence: float
     seed: int
@@ -36,7 +38,18 @@ class Options:
     def of(
         cls, estimators: EstimatorSpec | Sequence[EstimatorSpec], interval: str, **others: Any
     ) -> Self:
-        return cls(estimators=_named(estimators), interval=parse_interval(interval), **others)
+        named = _named(estimators)
+        return cls(
+            estimators={
+                name: each for name, each in named.items() if not isinstance(each, Marginalised)
+            },
+            marginals={
+                name: each for name, each in named.items() if isinstance(each, Marginalised)
+            },
+            order=list(named),
+            interval=parse_interval(interval),
+            **others,
+        )
 
 
 def members(asked: Asked) -> list[Estimator]:
@@ -45,8 +58,8 @@ def members(asked: Asked) -> list[Estimator]:
     return [] if asked is None else [asked]
 
 
-def _named(specs: EstimatorSpec | Sequence[EstimatorSpec]) -> dict[str, Asked]:
-    named: dict[str, Asked] = {}
+def _named(specs: EstimatorSpec | Sequence[EstimatorSpec]) -> dict[str, Asked | Marginalised]:
+    named: dict[str, Asked | Marginalised] = {}
     for spec in (specs if isinstance(specs, list | tuple) else [specs]) or [AUTO]:
         if isinstance(spec, str):
             named[spec] = None if spec.strip().lower() == AUTO else parse_estimator(spec)

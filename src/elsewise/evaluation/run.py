@@ -149,7 +149,8 @@ class Evaluator:
         needed += [method.estimator for method in self._methods if isinstance(method, Bottou)]
         return list(dict.fromkeys(needed))
 
-    def run(self) -> Evaluation:
+    def run(self, fingerprint: str | None = None) -> Evaluation:
+        """``fingerprint`` is the log's own, where this one is derived from it."""
         plan, by, roles = self.plan, self._by, self._log.roles
         totals = fold(
             self._log,
@@ -160,13 +161,14 @@ class Evaluator:
         if totals is None:
             raise self._log.empty_error()
         whole, survey = totals.whole, totals.whole.survey
+        self.survey, fingerprint = survey, fingerprint or survey.fingerprint
         bounds = survey.reward_bounds(roles.is_cost)
-        logged, results = self._judge(whole, bounds, survey.fingerprint, self._notices(whole), 1)
+        logged, results = self._judge(whole, bounds, fingerprint, self._notices(whole), 1)
         segments = []
         for key in sorted(totals.parts, key=lambda key: natural_order(key or "")):
             part = totals.parts[key]
             judged = self._judge(
-                part, bounds, survey.fingerprint, self._inherited(results), len(totals.parts)
+                part, bounds, fingerprint, self._inherited(results), len(totals.parts)
             )
             segments.append(Segment(key, part.survey.n_rows, *judged))
         events = dict(zip(survey.actions.position, survey.actions.n_events, strict=True))

@@ -45,18 +45,11 @@ def policy_head(data: Dataset) -> int:
 
 def _first_twins(design: Design) -> Array:
     """For each row, the first row with the same features."""
-    probe = np.random.default_rng(0).normal(size=design.n_features)
-
-    def signature(rows: Design) -> Array:
-        n_dense = rows.dense.shape[1]
-        # einsum, unlike BLAS, rounds equal rows equally.
-        return np.einsum("nd,d->n", rows.dense, probe[:n_dense]) + rows.sparse @ probe[n_dense:]
-
     if len(design) > 10 * _PROBE_ROWS:
         some = np.random.default_rng(0).choice(len(design), _PROBE_ROWS, replace=False)
-        if len(np.unique(signature(design.take(some)))) == _PROBE_ROWS:
+        if len(np.unique(design.take(some).signature())) == _PROBE_ROWS:
             return np.arange(len(design))
-    _, first, group = np.unique(signature(design), return_index=True, return_inverse=True)
+    _, first, group = np.unique(design.signature(), return_index=True, return_inverse=True)
     return first[group]
 
 

@@ -79,7 +79,7 @@ class EventTable(Table):
             return
         frames = [batch.frame for each in self._parts for batch in self._keyed(each, columns)]
         frame = pl.concat(frames, how="diagonal_relaxed")
-        first_seen = frame.select(pl.int_range(pl.len()).min().over(_KEY)).to_series()
+        first_seen = frame[[_KEY]].with_row_index().select(pl.min("index").over(_KEY)).to_series()
         rows = Batch(frame[np.argsort(first_seen.to_numpy(), kind="stable")])
         yield rows, _run_lengths(rows)
 

@@ -138,7 +138,8 @@ def read(
     )
     if isinstance(table, EventTable):
         table.of_chosen = roles.columns
-    actions = layout.actions if actions is None else actions
+    if actions is None and layout.actions is not None:
+        actions = {_as_named(name, roles.action): cells for name, cells in layout.actions.items()}
     catalogue = None if actions is None else Catalogue(actions, roles.action, options).sorted()
     offering = Offering(header, roles.action, catalogue)
     require(
@@ -166,6 +167,11 @@ def read(
     return log
 
 
+def _as_named(name: str, action: str) -> str:
+    """A layout calls the column of ids ``action``."""
+    return action if name == "action" else name
+
+
 def _inputs(
     table: Table,
     offering: Offering,
@@ -183,8 +189,8 @@ def _inputs(
     else:
         own = [name for name in context if offering.is_ragged and name.startswith(CANDIDATE)]
     context = [name for name in context if name not in own]
-    if action_features is None:
-        action_features = layout.action_features
+    if action_features is None and layout.action_features is not None:
+        action_features = [_as_named(name, action) for name in layout.action_features]
     features = offering.catalogue.header.names if offering.catalogue else []
     if action_features is not None:
         require(

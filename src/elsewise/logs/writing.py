@@ -28,12 +28,14 @@ def check_table_path(path: PathLike) -> str:
     return kind
 
 
-def write_table(frames: Iterable[pl.DataFrame], path: PathLike) -> None:
+def write_table(
+    frames: Iterable[pl.DataFrame], path: PathLike, metadata: dict[str, str] | None = None
+) -> None:
     kind = check_table_path(path)
     with ExitStack() as stack:
         stream: IO[bytes] = stack.enter_context(atomic_write(path))
         if kind == "parquet":
-            _write_parquet(frames, stream, Path(path).parent)
+            _write_parquet(frames, stream, Path(path).parent, metadata)
             return
         if compress := OPENERS.get(Path(path).suffix.lower()):
             stream = stack.enter_context(compress(_KeptOpen(stream), "wb"))
@@ -57,14 +59,19 @@ class _KeptOpen:
         self.flush()
 
 
-def _write_parquet(frames: Iterable[pl.DataFrame], stream: IO[bytes], near: Path) -> None:
+def _write_parquet(
+    frames: Iterable[pl.DataFrame], stream: IO[bytes], near: Path, metadata: dict[str, str] | None
+) -> None:
     # Polars cannot append to a Parquet file, but it can stream pieces into one.
     with TemporaryDirectory(prefix=".elsewise-", dir=near) as folder:
         pieces = []
         for index, frame in enumerate(frames):
             pieces.append(Path(folder, f"{index}.arrow"))
             frame.write_ipc(pieces[-1])
-        pl.scan_ipc(pieces, glob=False).sink_parquet(stream)
+        scans = [pl.scan_ipc(piece, glob=False) for piece in pieces]
+        pl.concat(scans, how="vertical_relaxed", parallel=False).sink_parquet(
+            stream, metadata=metadata
+        )
 
 
 def _cells(column: pl.Series, path: PathLike) -> pl.Series:

@@ -44,6 +44,7 @@ class Chooser:
         self.space: ActionSpace = Candidates() if offering.is_ragged else model.space
         self._shared = Offers(menu.stored) if menu and menu.stored else None
         self._kept: Array | slice = slice(None)
+        self._is_barred: Array | None = None
         self.unseen: dict[str, int] = {}  # in the catalogue
         if catalogue and not offering.is_ragged and (is_live or self._features or not self.space):
             self._keep_to(catalogue)
@@ -66,7 +67,7 @@ class Chooser:
                 bool(is_supported.any()),
                 f"The policy keeps to logged actions, and {catalogue.name} has none of them.",
             )
-            catalogue = catalogue.take(np.flatnonzero(is_supported))
+            self._is_barred = ~is_supported
         rows, self.space = self._offering.listed(catalogue, self._features), catalogue.space
         if model.menu is None:
             self._kept = self._positions(rows)
@@ -96,7 +97,10 @@ class Chooser:
             unseen = merged(unseen, unseen_too)
         else:
             scores = replace(design, offers=self._shared).per_action(table)[:, self._kept]
-        rule = self.space.greedy if greedy or model.is_greedy else self.space.distribution
+        space = self.space
+        if self._is_barred is not None:  # as among candidates, exploration must pass them by too
+            scores[:, self._is_barred], space = -np.inf, Candidates()
+        rule = space.greedy if greedy or model.is_greedy else space.distribution
         return rule(scores, 0.0 if greedy else model.explore), unseen
 
     def _candidate_scores(self, batch: Batch, table: Array) -> tuple[Array, dict[str, int]]:

@@ -59,6 +59,12 @@ class Design:
         ]
         return np.concatenate(sums) / len(self)
 
+    def signature(self) -> Array:
+        """A number that rows share only if their features are the same."""
+        probe, n_dense = np.random.default_rng(0).normal(size=self.n_features), self.dense.shape[1]
+        # einsum, unlike BLAS, rounds equal rows equally.
+        return np.einsum("nd,d->n", self.dense, probe[:n_dense]) + self.sparse @ probe[n_dense:]
+
     def per_action(self, table: Array, fill: float = -np.inf) -> Array:
         """Turn a scorer's output into a score for each action."""
         return self.offers.scores(table, fill) if self.offers else table

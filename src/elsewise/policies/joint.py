@@ -38,6 +38,11 @@ class FirstLook(Fieldwise):
         return fold(log, look, log.input_columns)
 
 
+def sample_candidates(offering: Offering, rows: Batch, names: Sequence[str]) -> Batch:
+    stride = -(-int(rows.n_offered.sum()) // _SAMPLE_CANDIDATES)
+    return offering.candidates(Batch(rows.frame.gather_every(stride)), names)
+
+
 @dataclass(frozen=True, eq=False)
 class JointEncoder:
     """Without ``actions``, each action of a fixed list has a score of its own."""
@@ -56,8 +61,7 @@ class JointEncoder:
         encoder = cls(Encoder.fit(rows, log.context, log.categorical, _MOST_CROSSED), offering)
         categorical = [*log.categorical, offering.action]
         if offering.is_ragged:
-            stride = -(-int(rows.n_offered.sum()) // _SAMPLE_CANDIDATES)
-            sample = offering.candidates(Batch(rows.frame.gather_every(stride)), names)
+            sample = sample_candidates(offering, rows, names)
             return replace(encoder, actions=Encoder.fit(sample, names, categorical, _MOST_CROSSED))
         listed = encoder._listed(logged, names)
         # A category that only one action has is still worth learning, if that action recurs.

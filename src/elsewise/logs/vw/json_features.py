@@ -19,10 +19,11 @@ from elsewise.logs.vw.json_tokens import (
     SPACE,
     STRING,
     TRUE,
+    U,
 )
 from elsewise.logs.vw.numerals import LOWER_CASE, compiled, i64, inlined
 
-UNDERSCORE, BAR, _EQUALS, _U = b"_|=u"
+UNDERSCORE, BAR, _EQUALS = b"_|="
 _TEXT = np.frombuffer(b"_text", np.uint8)
 _HIDDEN, _UNNAMED = -2, -1
 
@@ -53,11 +54,11 @@ def _code_unit(data: Array, at: int) -> int:
 @compiled
 def _escape(data: Array, at: int, end: int, spelling: int, out: Array, n: int) -> tuple[int, int]:
     """Write the character whose backslash is at ``at``. Return where reading goes on, too."""
-    if data[at + 1] != _U or at + 6 > end:
+    if data[at + 1] != U:
         byte = _UNESCAPED[data[at + 1]]
         return at + 2, put(out, n, _SPELLING[spelling, byte])
     code, at = _code_unit(data, at + 2), at + 6
-    if code >> 10 == 0x36 and at + 6 <= end and data[at] == BACKSLASH and data[at + 1] == _U:
+    if code >> 10 == 0x36 and at + 6 <= end and data[at] == BACKSLASH and data[at + 1] == U:
         code, at = 0x10000 + ((code & 0x3FF) << 10) + (_code_unit(data, at + 2) & 0x3FF), at + 6
     elif code >> 11 == 0x1B:
         code = 0xFFFD  # half a surrogate pair has no UTF-8 form

@@ -14,11 +14,12 @@ OBJECT, ARRAY, STRING, NUMBER, TRUE, ABSENT = range(6)  # false and null say the
 KIND, BEGIN, END, NEXT = range(4)
 MALFORMED, TOO_DEEP = -1, -2
 
-SPACE, QUOTE, BACKSLASH, COLON, _COMMA = b' "\\:,'
+SPACE, QUOTE, BACKSLASH, COLON, _COMMA, U = b' "\\:,u'
 OPEN_OBJECT, OPEN_ARRAY = b"{["
 _CLOSE = 2  # how far a closing bracket's code is from its opening one's
 _VALUE, _KEY, _AFTER_KEY, _AFTER_VALUE = range(4)
 _IN_WORD = np.array([chr(c).isalnum() or chr(c) in "+-." for c in range(128)] + [False] * 128)
+_IS_HEX = np.array([chr(c) in "0123456789abcdefABCDEF" for c in range(256)])
 _WORDS = np.full(256, MALFORMED)  # a word's kind, by its first letter
 _WORDS[list(b"-0123456789NI")], _WORDS[list(b"t")], _WORDS[list(b"fn")] = NUMBER, TRUE, ABSENT
 
@@ -31,6 +32,14 @@ def _put(tape: Array, token: int, kind: int, begin: int, end: int) -> int:
 
 
 @compiled
+def _escape_length(data: Array, at: int, stop: int) -> int:
+    """A broken escape runs to the end of the line."""
+    if data[at + 1] != U:
+        return 2
+    return 6 if at + 6 <= stop and _IS_HEX[data[at + 2 : at + 6]].all() else stop - at
+
+
+@compiled
 def tokenise(data: Array, at: int, stop: int, tape: Array, open_tokens: Array) -> int:
     """Return the number of tokens, or why there are none."""
     n, depth, expects = 0, 0, _VALUE
@@ -39,7 +48,7 @@ def tokenise(data: Array, at: int, stop: int, tape: Array, open_tokens: Array) -
         at += 1
         if byte == QUOTE and expects <= _KEY:
             while at < stop and data[at] != QUOTE:
-                at += 2 if data[at] == BACKSLASH else 1
+                at += _escape_length(data, at, stop) if data[at] == BACKSLASH else 1
             if at >= stop:
                 return MALFORMED
             n, at = _put(tape, n, STRING, begin + 1, at), at + 1

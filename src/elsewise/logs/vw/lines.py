@@ -54,7 +54,7 @@ def has_candidate_lines(lines: pl.DataFrame, is_sure: bool) -> bool:
     sizes = blocks.group_by("block").agg(pl.len(), labels=pl.col("label").str.contains(":").sum())
     if (sizes["labels"] > 1).any() or not (sizes["len"] > 1).any():
         return False
-    signs = len(sizes) > 1, bool(sizes["labels"].any())
+    signs = len(sizes) > 1, sizes["labels"].sum() > 0
     return all(signs) if is_sure else any(signs)
 
 

@@ -1,0 +1,37 @@
+"""The native log: Parquet whose metadata says how to read it. ``docs/logs.md`` specifies it."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+
+from elsewise.core.errors import InputError, require
+from elsewise.logs.source import Layout, Tally
+
+KEY = "elsewise-log"
+VERSION = 1
+
+
+def metadata_of(layout: Layout, tally: Tally) -> dict[str, str]:
+    counts = {"skipped": dict(tally.skipped), "remarks": dict(tally.remarks)}
+    described = {"version": VERSION, "layout": asdict(layout), **counts}
+    return {KEY: json.dumps(described | {"max_candidates": tally.max_candidates}, default=str)}
+
+
+def read_metadata(metadata: dict[str, str], name: str) -> tuple[Layout, Tally]:
+    if KEY not in metadata:
+        return Layout(), Tally()
+    try:
+        described = json.loads(metadata[KEY])
+        require(
+            described["version"] <= VERSION,
+            f"{name} is in the newer log format {described['version']}, and this Elsewise reads up "
+            f"to format {VERSION}. Upgrade Elsewise.",
+        )
+        counts = Counter(described["skipped"]), Counter(described["remarks"])
+        return Layout(**described["layout"]), Tally(*counts, described["max_candidates"])
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"The metadata of {name} is damaged ({error}). Convert it again."
+        ) from None
