@@ -1,10 +1,7 @@
 """The local engine: one machine, a few threads."""
 
-import os
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -14,18 +11,13 @@ import polars as pl
 from elsewise.core.batch import Batch
 from elsewise.core.contracts import Log, Summary
 from elsewise.core.progress import track
+from elsewise.core.threads import in_parallel
 
 S = TypeVar("S", bound=Summary)
-T = TypeVar("T")
 
-_MAX_THREADS = 8  # each holds a batch, and reading cannot feed more
 _SPILL_ABOVE_BYTES = 1 << 25
 _BUCKETS = 256
 _BUCKET = "\x1fbucket"
-
-
-def n_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def batches(log: Log, columns: Sequence[str] = ()) -> Iterator[Batch]:
@@ -52,19 +44,6 @@ def fold(
         for summary in summaries:
             total = summary if total is None else total.merge(summary)
     return total
-
-
-def in_parallel(work: Callable[[Batch], T], stream: Iterable[Batch]) -> Iterator[T]:
-    """Map in order. Unlike ``Executor.map``, it reads only a few batches ahead."""
-    n_threads = min(n_cores(), _MAX_THREADS)
-    pending: deque[Future[T]] = deque()
-    with ThreadPoolExecutor(n_threads) as pool:
-        for batch in stream:
-            pending.append(pool.submit(work, batch))
-            if len(pending) > n_threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 def _grouped(stream: Iterator[Batch], key: str) -> Iterator[Batch]:

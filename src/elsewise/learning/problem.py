@@ -11,8 +11,8 @@ import numpy as np
 import scipy.linalg.cython_blas  # noqa: F401  Numba's BLAS must be loaded before it can be limited
 from threadpoolctl import ThreadpoolController
 
+from elsewise.core.threads import n_cores
 from elsewise.core.types import Array
-from elsewise.engines.local import n_cores
 from elsewise.learning import candidate_kernels, kernels
 from elsewise.learning.dataset import Dataset, Records
 from elsewise.learning.losses import Loss, Slope

@@ -7,7 +7,8 @@ from elsewise.actions.spaces import ActionSpace, Candidates
 from elsewise.core.batch import Batch
 from elsewise.core.errors import require
 from elsewise.core.progress import track
-from elsewise.engines.local import batches, in_parallel
+from elsewise.core.threads import in_parallel
+from elsewise.engines.local import batches
 from elsewise.learning.dataset import Dataset
 from elsewise.learning.problem import one_blas_thread
 from elsewise.learning.selection import Candidate, Learner

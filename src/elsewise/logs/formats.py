@@ -61,5 +61,9 @@ def _format_of(path: Path, options: FileOptions, expected: Sequence[str]) -> str
         is_table = any(name.startswith("_label") for name in expected)
         return "dsjson" if _VW_JSON.search(head) and not is_table else kind
     if suffix in VW_SUFFIXES or _VW_TEXT.match(head[:4096]):
-        return "vw-adf" if head and has_candidate_lines(split_lines(head), is_sure=False) else "vw"
+        return (
+            "vw-adf"
+            if head and has_candidate_lines(split_lines(head.encode()), is_sure=False)
+            else "vw"
+        )
     return kind

@@ -70,11 +70,13 @@ class VwFeatures:
 
     @cached_property
     def _index(self) -> tuple[Array, Array]:
-        from elsewise.policies.vw_kernels import hash_names, index_of
+        from elsewise.policies.vw_kernels import index_names
 
         text, offsets = _joined(pl.Series(self.names, dtype=pl.String))
-        hashes = hash_names(np.frombuffer(text, np.uint8), offsets)
-        return index_of(hashes), hashes
+        table = np.full(4 << self.width.bit_length(), -1, dtype=np.int32)
+        hashes = np.empty(self.width, dtype=np.uint64)
+        index_names(np.frombuffer(text, np.uint8), offsets, table, hashes)
+        return table, hashes
 
     @cached_property
     def _scale(self) -> Array:

@@ -27,15 +27,6 @@ def _mixed(state: np.uint64, byte: int) -> np.uint64:
     return (state ^ np.uint64(byte)) * _PRIME
 
 
-@compiled
-def hash_names(data: Array, offsets: Array) -> Array:
-    hashes = np.full(len(offsets) - 1, _BASIS)
-    for name in range(len(hashes)):
-        for byte in data[offsets[name] : offsets[name + 1]]:
-            hashes[name] = _mixed(hashes[name], byte)
-    return hashes
-
-
 def name_of(text: bytes, span: Array) -> str:
     """Spell what ``parse`` hashed: the namespace, a bar, and the feature or else its number."""
     space_begin, space_end, begin, end = span
@@ -118,15 +109,13 @@ def _slot(table: Array, hashes: Array, wanted: np.uint64) -> int:
 
 
 @compiled
-def index_of(hashes: Array) -> Array:
-    """An open-addressed table of their positions."""
-    size = 4
-    while size < 4 * len(hashes):
-        size *= 2
-    table = np.full(size, -1, dtype=np.int32)
-    for position, each in enumerate(hashes):
-        table[_slot(table, hashes, each)] = position
-    return table
+def index_names(data: Array, offsets: Array, table: Array, hashes: Array) -> None:
+    """Hash them, and put their positions in an open-addressed table: a power of 2 of -1s."""
+    for name in range(len(hashes)):
+        hashes[name] = _BASIS
+        for byte in data[offsets[name] : offsets[name + 1]]:
+            hashes[name] = _mixed(hashes[name], byte)
+        table[_slot(table, hashes, hashes[name])] = name
 
 
 @compiled

@@ -27,7 +27,7 @@ class CbFile(TextFile):
     @cached_property
     def _kind(self) -> str | None:
         """Several words list the available actions, or put a target's first, as ``--eval`` has."""
-        lines = next(self._lines(), None)
+        lines = next(self._lines(n_blocks=1), None)
         if lines is None:
             return _PLAIN
         if has_candidate_lines(lines, is_sure=True):

@@ -9,8 +9,8 @@ import polars as pl
 
 from elsewise.core.batch import LINE, UNUSABLE
 from elsewise.core.ids import nest, places
+from elsewise.core.threads import in_parallel
 from elsewise.core.types import Array
-from elsewise.logs.files import blocks, open_text
 from elsewise.logs.jsonl import MAX_NESTING
 from elsewise.logs.source import Layout, Tally
 from elsewise.logs.vw import json_scan as kinds
@@ -36,18 +36,16 @@ class DsjsonFile(CandidateFile):
 
     def _events(self, wants_features: bool, tally: Tally) -> Iterator[pl.DataFrame]:
         n_before = 0
-        with open_text(self._path, self._options.encoding) as stream:
-            for block in blocks(stream, self._path):
-                found = scan(block.encode(), wants_features)
-                self._check(found.status, block, n_before)
-                counts = np.bincount(found.status, minlength=kinds.TOO_DEEP).tolist()
-                tally.skipped += Counter({why: counts[kind] for kind, why in _REASONS.items()})
-                rows = np.flatnonzero(found.status <= kinds.SKIP_LEARN)
-                if len(rows):
-                    yield self._frame(found, rows, rows + n_before + 1, wants_features, tally)
-                n_before += len(found.status)
+        for block, found in in_parallel(lambda b: (b, scan(b, wants_features)), self._blocks()):
+            self._check(found.status, block, n_before)
+            counts = np.bincount(found.status, minlength=kinds.TOO_DEEP).tolist()
+            tally.skipped += Counter({why: counts[kind] for kind, why in _REASONS.items()})
+            rows = np.flatnonzero(found.status <= kinds.SKIP_LEARN)
+            if len(rows):
+                yield self._frame(found, rows, rows + n_before + 1, wants_features, tally)
+            n_before += len(found.status)
 
-    def _check(self, status: Array, block: str, n_before: int) -> None:
+    def _check(self, status: Array, block: bytes, n_before: int) -> None:
         if status.max() < kinds.TOO_DEEP:
             return
         index = int(np.argmax(status >= kinds.TOO_DEEP))
@@ -63,7 +61,7 @@ class DsjsonFile(CandidateFile):
         if status[index] == kinds.CONTINUOUS:
             raise self._unsupported(line, "ca")
         raise self._unsupported(
-            line, "slates" if '"_slot_id"' in block.split("\n")[index] else "ccb"
+            line, "slates" if b'"_slot_id"' in block.split(b"\n")[index] else "ccb"
         )
 
     def _frame(

@@ -12,6 +12,7 @@ from elsewise.core.batch import CANDIDATE, LINE, UNUSABLE
 from elsewise.core.errors import InputError
 from elsewise.core.ids import MAX_ACTIONS, nest, owners, places
 from elsewise.core.types import Array
+from elsewise.logs.files import blocks, open_text
 from elsewise.logs.source import FileOptions, Layout, Source, Tally, too_many_candidates
 
 IDS, FEATURES = CANDIDATE + "action", CANDIDATE + "features"
@@ -35,6 +36,10 @@ class VwFile(Source):
         for frame in self._events(wants_features, tally):
             yield frame[[*columns, LINE, UNUSABLE]]
         self.tally = tally
+
+    def _blocks(self) -> Iterator[bytes]:
+        with open_text(self._path, self._options.encoding) as stream:
+            yield from map(str.encode, blocks(stream, self._path))
 
     def _error(self, line: int, message: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {message}")
@@ -70,8 +75,12 @@ class CandidateFile(VwFile):
             self._uses_tags.append(first.drop_nulls().n_unique() == len(first))
         if self._uses_tags[0]:
             owner = owners(counts)
-            pairs = pl.DataFrame({"owner": owner, "tag": tags})
-            is_flawed = np.bincount(owner, (pairs.is_duplicated() | tags.is_null()).to_numpy()) > 0
-            ids = ids.cast(pl.String).zip_with(pl.Series(is_flawed[owner]), tags)
+            pairs = pl.Series(tags.hash().to_numpy() + owner.astype(np.uint64))
+            if tags.has_nulls() or pairs.n_unique() < len(pairs):
+                is_flawed = (
+                    np.bincount(owner, (pairs.is_duplicated() | tags.is_null()).to_numpy()) > 0
+                )
+                tags = ids.cast(pl.String).zip_with(pl.Series(is_flawed[owner]), tags)
+            ids = tags
         action = ids.gather(np.cumsum(counts) - counts + chosen)
         return [action.alias("action"), nest(ids, counts).alias(IDS)]

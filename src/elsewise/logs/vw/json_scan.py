@@ -141,9 +141,10 @@ def _write_event(
 
 
 @compiled
-def _scan(data: Array, ends: Array, wants_features: bool, tape: Array, into: Scanned) -> int:
-    found, open_tokens = np.zeros(len(_LENGTHS), np.int64), np.zeros(MAX_NESTING, np.int64)
-    names, n = np.empty(len(tape), np.int64), 0
+def _scan(
+    data: Array, ends: Array, wants_features: bool, scratch: tuple[Array, ...], into: Scanned
+) -> int:
+    (tape, found, open_tokens, names), n = scratch, 0
     for line, stop in enumerate(ends):
         at = ends[line - 1] + 1 if line else 0
         while at < stop and data[at] <= SPACE:
@@ -175,10 +176,11 @@ def scan(block: bytes, wants_features: bool) -> Scanned:
     data = np.frombuffer(block if block.endswith(b"\n") else block + b"\n", np.uint8)
     ends = np.flatnonzero(data == _NEWLINE)
     tape = np.empty((np.diff(ends, prepend=-1).max(), 4), dtype=np.int32)
+    scratch = tape, *(np.zeros(size, np.int64) for size in (len(_LENGTHS), MAX_NESTING, len(tape)))
     found = Scanned(
         np.full(len(ends), BLANK),
         np.zeros(len(ends), dtype=np.intp),
         np.full((len(ends), len(NUMBERS)), MISSING),
         np.empty(_ROOM * len(data) + 64, dtype=np.uint8),  # untouched pages cost nothing
     )
-    return found._replace(text=found.text[: _scan(data, ends, wants_features, tape, found)])
+    return found._replace(text=found.text[: _scan(data, ends, wants_features, scratch, found)])

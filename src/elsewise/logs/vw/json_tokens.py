@@ -36,7 +36,10 @@ def _escape_length(data: Array, at: int, stop: int) -> int:
     """A broken escape runs to the end of the line."""
     if data[at + 1] != U:
         return 2
-    return 6 if at + 6 <= stop and _IS_HEX[data[at + 2 : at + 6]].all() else stop - at
+    for digit in range(at + 2, at + 6):
+        if not _IS_HEX[data[digit]]:  # nor is the line's end
+            return stop - at
+    return 6
 
 
 @compiled

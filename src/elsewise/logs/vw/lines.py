@@ -1,44 +1,46 @@
 """A line of Vowpal Wabbit text: ``label tag|features``."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import polars as pl
 
 from elsewise.core.batch import LINE
-from elsewise.logs.files import blocks, open_text
+from elsewise.core.threads import in_parallel
 from elsewise.logs.vw.events import VwFile
 
 _LABEL = r"\d+:[^:\s]+:[^:\s]+"
 
 
-def split_lines(block: str, n_before: int = 0) -> pl.DataFrame:
+def split_lines(block: bytes) -> pl.DataFrame:
     """``features`` lacks its first bar, and is null where the line has none."""
-    text = pl.read_lines(block.encode()).to_series()
+    text = pl.read_lines(block).to_series()
     lines = text.str.splitn("|", 2).struct.rename_fields(["head", "features"]).struct.unnest()
     head, has_bar = lines["head"], lines["features"].is_not_null()
     is_bare = ~has_bar
     is_blank = is_bare & ~head.str.contains(r"\S") if is_bare.any() else is_bare
-    if head.str.contains("\t", literal=True).any():
+    if b"\t" in block:
         # VW discards what stands before a tab. A label there was surely meant, though.
         after = head.str.replace(r"^[^\t]*\t", "")
         is_label = head.str.contains(rf"^ *(shared|(\d+ +)*{_LABEL}( +\d+)*) *\t")
         head = head.zip_with(is_label & ~after.str.contains(":"), after)
-    has_tag = head.str.contains("'", literal=True) | (has_bar & ~head.str.contains(r"(^|\s)$"))
+    touches = has_bar & (head.str.len_bytes() > 0) & ~head.str.ends_with(" ")
     tag = pl.repeat(None, len(head), dtype=pl.String, eager=True)
-    if has_tag.any():
-        quoted = head.str.extract(r"(?:^|\s)('\S*)\s*$")
-        tag = quoted.fill_null(head.str.extract(r"(\S+)$").zip_with(has_bar, tag))
-        head = head.str.replace(r"\S+\s*$", "").zip_with(tag.is_not_null(), head)
+    if touches.any() or head.str.contains("'", literal=True).any():
+        spaced = head.str.replace_all("\t", " ", literal=True).str.strip_chars()
+        last = spaced.str.split(" ").list.last()
+        is_tag = (touches & ~head.str.ends_with("\t")) | last.str.starts_with("'")
+        tag, head = last.zip_with(is_tag, tag), spaced.str.strip_suffix(last).zip_with(is_tag, head)
     label = head.str.strip_chars()
     return pl.DataFrame(
         {
-            LINE: pl.int_range(n_before + 1, n_before + 1 + len(text), eager=True),
+            LINE: pl.int_range(1, 1 + len(text), eager=True),
             "label": label,
             "tag": tag,
             "features": lines["features"],
             "is_blank": is_blank,
             "is_empty": text.str.len_bytes() == 0,
-            "is_shared": label.str.contains(r"^(?i)shared(\s|$)"),
+            "is_shared": (label == "shared") | label.str.starts_with("shared "),
         }
     )
 
@@ -63,14 +65,15 @@ def with_bar(features: pl.Series) -> pl.Series:
 
 
 class TextFile(VwFile):
-    def _lines(self) -> Iterator[pl.DataFrame]:
+    def _lines(self, n_blocks: int | None = None) -> Iterator[pl.DataFrame]:
         n_before = 0
-        with open_text(self._path, self._options.encoding) as stream:
-            for block in blocks(stream, self._path):
-                lines = split_lines(block, n_before)
-                n_before += len(lines)
-                self._check(lines)
-                yield lines
+        for block in in_parallel(split_lines, islice(self._blocks(), n_blocks)):
+            lines = block.with_columns(block[LINE] + n_before)
+            n_before += len(lines)
+            self._check(
+                lines.filter(lines["label"].str.contains("^[cs{]") | lines["tag"].is_not_null())
+            )
+            yield lines
 
     def _check(self, lines: pl.DataFrame) -> None:
         foreign = lines.filter(pl.col("label").str.contains(r"^(ccb|slates|ca)(\s|$)"))

@@ -1,5 +1,6 @@
 """Numbers in bytes, for compiled readers, which cannot call ``float``."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,11 @@ from numba import njit
 
 from elsewise.core.types import Array
 
-compiled = njit(nogil=True, cache=True, error_model="numpy")
-inlined = njit(error_model="numpy", inline="always")
+# These loops allocate nothing, and counting references to their arrays would double their time.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+compiled: _Decorator = njit(nogil=True, cache=True, **_OPTIONS)
+inlined: _Decorator = njit(inline="always", **_OPTIONS)
 i64: Any = np.int64  # a byte is unsigned, and Numba would mix it with signed numbers as a float
 
 _POWERS = np.array([float(f"1e{power}") for power in range(310)])
