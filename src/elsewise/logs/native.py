@@ -1,4 +1,4 @@
-"""The native log: Parquet whose metadata says how to read it. ``docs/logs.md`` specifies it."""
+"""The native log: Parquet whose metadata says how to read it. See ``docs/formats.md``."""
 
 import json
 from collections import Counter

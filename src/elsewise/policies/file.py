@@ -53,6 +53,12 @@ def _stored_design(arrays: dict[str, Array], n_actions: int, n_features: int) ->
     return Design(dense, rows)
 
 
+def _oldest_version(model: PolicyModel) -> str:
+    """That can hold the policy, so that older readers open what they can."""
+    has_vw = any(feature.kind == "vw" for feature in model.encoder.features)
+    return "2" if model.menu or has_vw else "1"
+
+
 def write_policy(model: PolicyModel, path: PathLike) -> None:
     described = {
         "actions": {"kind": model.space.kind, "ids": model.space.ids},
@@ -72,7 +78,7 @@ def write_policy(model: PolicyModel, path: PathLike) -> None:
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     metadata = {
         "format": FORMAT,
-        "version": "2" if menu else "1",  # the oldest that holds it, so older readers still can
+        "version": _oldest_version(model),
         "policy": description,
         "sha256": _checksum(description, arrays),
     }
