@@ -165,3 +165,26 @@ def test_local_dates_in_json_lines_are_times(tmp_path):
     pl.DataFrame(rows).write_ndjson(tmp_path / "log.jsonl")
     log = ew.read(tmp_path / "log.jsonl", propensity=0.5, context="when")
     assert ew.check(log).context == {"when": "time"}
+
+
+def test_a_spreadsheets_day_numbers_are_dates_only_when_asked(tmp_path):
+    def written(name, days):
+        rows = [f"{day};46000;{'ab'[i % 2]};{i // 2 % 2};0,5" for i, day in enumerate(days * 10)]
+        (tmp_path / name).write_text("\n".join(["Date;pay;action;reward;propensity", *rows]))
+        return tmp_path / name
+
+    serial = written("serial.csv", ["46023,75", "46024", "46025,5"])
+    plain = written("plain.csv", ["2026-01-01 18:00", "2026-01-02 00:00", "2026-01-03 12:00"])
+    unasked = ew.check(ew.read(serial, context="date,pay"))
+    assert [notice.code for notice in unasked.warnings] == ["serial_dates"]
+    assert not ew.check(ew.read(serial, context="pay")).warnings
+    asked = ew.read(serial, context="date,pay", date_format="serial")
+    assert ew.check(asked) == ew.check(ew.read(plain, context="date,pay"))
+    policy = ew.learn(ew.read(plain, context="date,pay"), method="ips", holdout=0).policy
+    assert policy.probabilities(asked).tolist() == policy.probabilities(plain).tolist()
+
+
+@pytest.mark.parametrize("twin", ["CAFÉ", "cafe\u0301", "café.", "\uff43afé"])
+def test_ids_that_look_alike_get_a_warning(twin):
+    log = ew.read({"action": ["café", twin] * 5, "reward": [0, 1] * 5}, propensity=0.5)
+    assert [notice.code for notice in ew.check(log).warnings] == ["similar_actions"]

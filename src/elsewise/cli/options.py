@@ -31,7 +31,8 @@ class FileFlags:
         str | None, flag("A CSV file's decimal mark, if it is ambiguous.", "MARK", "Files")
     ] = None
     date_format: Annotated[
-        str | None, flag("Such as %d/%m/%Y, if the dates are ambiguous.", "LAYOUT", "Files")
+        str | None,
+        flag("Such as %d/%m/%Y, or serial, if the dates are ambiguous.", "LAYOUT", "Files"),
     ] = None
 
 

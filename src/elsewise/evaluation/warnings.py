@@ -1,5 +1,6 @@
 """The diagnostics, each a warning with a stable code. ``docs/warnings.md`` lists them."""
 
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,6 +24,8 @@ _REMARKS = {
     "verdict. Use a log from online mode.",
     "label_disagreement": "In {count:,} events, 'a', 'p' or '_label_Action' disagrees with "
     "'_labelIndex' and '_label_probability'. Those two were used. Check what logged them.",
+    "serial_dates": "In {count:,} rows, a column that is named like a date holds numbers such as "
+    "46000. If those are a spreadsheet's dates, pass --date-format serial.",
     "blank_candidates": "{count:,} lines hold only spaces. As in Vowpal Wabbit, each counts as a "
     "candidate without features. If they were meant to end an event, empty them.",
     "late_action_lists": "{count:,} lines list their available actions, but the file's start does "
@@ -62,14 +65,14 @@ def log_notices(survey: Survey, log: BanditLog, rows_per_unit: float | None) -> 
             "Every row has the same outcome, so no policy can be told from another, and the "
             "intervals have to assume the outcome's range. Check --reward, or log more rows.",
         )
-    by_case: dict[str, list[str]] = {}
+    alike: dict[str, list[str]] = {}
     for key in survey.actions.position:
-        by_case.setdefault(key.casefold(), []).append(key)
-    if twins := [key for keys in by_case.values() if len(keys) > 1 for key in keys]:
+        alike.setdefault(unicodedata.normalize("NFKC", key).casefold().rstrip("."), []).append(key)
+    if twins := [key for keys in alike.values() if len(keys) > 1 for key in keys]:
         yield Notice(
             "similar_actions",
-            f"The actions {listing(twins, 6)} differ only in letter case, and count as different "
-            "actions. If they are the same, spell them alike.",
+            f"The actions {listing(twins, 6)} differ only in letter case, Unicode form or a final "
+            "full stop, and count as different actions. If they are the same, spell them alike.",
         )
 
 

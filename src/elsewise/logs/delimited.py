@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
@@ -14,7 +15,7 @@ from elsewise.core.batch import LINE
 from elsewise.core.errors import InputError, require
 from elsewise.logs.files import BLOCK_CHARS, blocks, open_text
 from elsewise.logs.names import folded
-from elsewise.logs.source import FileOptions, Source, first_line
+from elsewise.logs.source import FileOptions, Source, Tally, first_line
 from elsewise.logs.spelling import Spelling
 
 # A spreadsheet runs a cell that starts so. We write it behind an apostrophe, and read it back.
@@ -55,14 +56,17 @@ class DelimitedFile(Source):
         return self._layout[2]
 
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
-        spelling = None
+        spelling, n_rows = None, 0
         for cells, lines, has_apostrophes in self._cells():
             if spelling is None:
                 spelling = self._spelling(cells, columns)
             plain = [spelling.plain(cells[self._key(name)].alias(name)) for name in columns]
             if has_apostrophes:
                 plain = [c.str.replace(f"^'({FORMULA_START})", "${1}") for c in plain]
+            n_rows += len(lines)
             yield pl.DataFrame([*plain, lines])
+        if spelling and spelling.leaves_serials:
+            self.tally = Tally(remarks=Counter(serial_dates=n_rows))
 
     def _key(self, name: str) -> str:
         return str(self.columns().index(name))

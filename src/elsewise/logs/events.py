@@ -39,7 +39,7 @@ class EventTable(Table):
 
     @property
     def tally(self) -> Tally:
-        total = Tally()
+        total = self.rows.tally
         for tally in self._tallies.values():
             total = total.merge(tally)
         return total

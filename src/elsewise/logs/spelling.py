@@ -10,7 +10,7 @@ from typing import Self
 import polars as pl
 
 from elsewise.core.errors import InputError
-from elsewise.core.values import is_missing
+from elsewise.core.values import as_numbers, is_missing
 from elsewise.logs.source import FileOptions
 
 _GAPS = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}'"
@@ -23,6 +23,10 @@ _LOOKS_LIKE_DATE = re.compile(
     r"|\d\d?[ -][a-z]{3,9}[ -]\d{4}|[a-z]{3,9} \d\d?, \d{4})([ t]\d\d?:.*)?",
     re.IGNORECASE,
 )
+
+SERIAL = "serial"  # a spreadsheet's count of days
+_NAMED_LIKE_DATE = re.compile("date|datum|day|time", re.IGNORECASE)
+_SERIAL_OF_1970, _SERIALS_THIS_CENTURY = 25569, (36526, 73050)
 
 
 def _number(mark: str) -> str:
@@ -44,6 +48,8 @@ def _proves(mark: str, head: pl.DataFrame) -> bool:
 
 
 def _date_layout(column: pl.Series, given: str | None, source: str) -> str | None:
+    if given == SERIAL:
+        return SERIAL if _may_be_serial(column) else _date_layout(column, None, source)
     first = next((cell.strip() for cell in column.drop_nulls().head(20) if len(cell) > 4), "")
     if not (given or _LOOKS_LIKE_DATE.fullmatch(first)):
         return None
@@ -65,7 +71,21 @@ def _date_layout(column: pl.Series, given: str | None, source: str) -> str | Non
     return best
 
 
+def _serials(cells: pl.Series) -> pl.Series:
+    return as_numbers(cells.str.replace(",", ".", literal=True))
+
+
+def _may_be_serial(column: pl.Series) -> bool:
+    if not _NAMED_LIKE_DATE.search(column.name):
+        return False
+    days = _serials(column).drop_nulls()
+    return len(days) > 0 and days.is_between(*_SERIALS_THIS_CENTURY).all()
+
+
 def _parse(cells: pl.Series, layout: str) -> pl.Series:
+    if layout == SERIAL:
+        seconds = ((_serials(cells) - _SERIAL_OF_1970) * 86400).round()
+        return (seconds * 1e6).cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
     return cells.str.strip_chars().str.to_datetime(layout, strict=False, time_unit="us")
 
 
@@ -73,6 +93,7 @@ def _parse(cells: pl.Series, layout: str) -> pl.Series:
 class Spelling:
     decimal: str | None
     date_layouts: dict[str, str]
+    leaves_serials: bool  # as numbers, which they may well be
 
     @classmethod
     def of(
@@ -81,7 +102,8 @@ class Spelling:
         """Settle the dates of the ``wanted`` columns, and the decimal mark from all of ``head``."""
         layouts = {c.name: _date_layout(c, options.date_format, source) for c in wanted}
         mark = options.decimal or next((mark for mark in ".," if _proves(mark, head)), None)
-        return cls(mark, {name: layout for name, layout in layouts.items() if layout})
+        leaves_serials = any(_may_be_serial(c) for c in wanted if not layouts[c.name])
+        return cls(mark, {name: each for name, each in layouts.items() if each}, leaves_serials)
 
     def plain(self, column: pl.Series) -> pl.Series:
         """Rewrite what can be read. The rest stays as it is, for validation to point at."""
