@@ -1,6 +1,7 @@
 """The same log gives the same answer, however it is stored or typed."""
 
 import gzip
+import json
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -188,3 +189,19 @@ def test_a_spreadsheets_day_numbers_are_dates_only_when_asked(tmp_path):
 def test_ids_that_look_alike_get_a_warning(twin):
     log = ew.read({"action": ["café", twin] * 5, "reward": [0, 1] * 5}, propensity=0.5)
     assert [notice.code for notice in ew.check(log).warnings] == ["similar_actions"]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_reads_as_its_lines_do(tmp_path, indent):
+    rows = [{"action": "ab"[i % 2], "reward": i % 3, "user": {"age": i}} for i in range(12)]
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "a.json").write_text(json.dumps(rows, indent=indent))
+    lines, array = (
+        ew.check(ew.read(tmp_path / name, propensity=0.5, context="user.age"))
+        for name in ("a.jsonl", "a.json")
+    )
+    assert array == lines and array.sum_reward == 12
+    for last, fault in (7, "row 13 is no object"), ({"action": "a"}, "row 13: 'reward' is empty"):
+        (tmp_path / "a.json").write_text(json.dumps([*rows, last], indent=indent))
+        with pytest.raises(ew.InputError, match=fault):
+            ew.check(ew.read(tmp_path / "a.json", propensity=0.5))

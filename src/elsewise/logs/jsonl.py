@@ -1,6 +1,7 @@
-"""JSON Lines: one object a line. Nested objects become columns named ``outer.inner``."""
+"""JSON objects, one a line or in one array. Nested objects become columns named ``outer.inner``."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,8 @@ from elsewise.logs.source import FileOptions, Source, first_line
 from elsewise.logs.spelling import Spelling
 
 MAX_NESTING = 64
+_MAX_ARRAY_CHARS = 1 << 26  # an array is parsed whole
+_ARRAY_START = re.compile(r"\s*\[\s*\{")
 _STRINGS = r'"(?:[^"\\]|\\.)*"'
 
 
@@ -38,7 +41,7 @@ class JsonLinesFile(Source):
         spelling = None
         for block in self._blocks():
             absent = [pl.lit(None).alias(name) for name in columns if name not in block]
-            frame = block.with_columns(absent)[[*columns, LINE]]
+            frame = block.with_columns(absent)[[*columns, *{LINE}.intersection(block.columns)]]
             text = frame.select(pl.col(pl.String))
             if spelling is None:  # JSON has no dates, so they come as text
                 spelling = Spelling.of(text, pl.DataFrame(), self.name, self._options)
@@ -48,6 +51,9 @@ class JsonLinesFile(Source):
         n_before = 0
         with open_text(self._path, self._options.encoding) as stream:
             for block in blocks(stream, self._path):
+                if not n_before and _ARRAY_START.match(block):
+                    yield self._array(block + stream.read(_MAX_ARRAY_CHARS))
+                    return
                 lines = pl.Series(block.split("\n"))
                 filled = lines.str.contains(r"\S")
                 numbers = filled.arg_true().cast(pl.Int64).alias(LINE) + n_before + 1
@@ -64,9 +70,23 @@ class JsonLinesFile(Source):
                     return frame
             except pl.exceptions.PolarsError:
                 pass  # The slower reader below takes NaN and mixed types, and knows the line.
-        records = [self._record(line, number) for line, number in zip(lines, numbers, strict=True)]
-        names = dict.fromkeys(name for record in records for name in record)
-        return pl.DataFrame([column_of(n, [record.get(n) for record in records]) for n in names])
+        return _table(list(map(self._record, lines, numbers)))
+
+    def _array(self, text: str) -> pl.DataFrame:
+        require(
+            len(text) <= _MAX_ARRAY_CHARS,
+            f"{self.name} is one JSON array of over {_MAX_ARRAY_CHARS:,} characters, which is the "
+            "limit. Write one object a line, as `jq -c '.[]'` does.",
+        )
+        self._check_nesting(pl.Series([text]), pl.Series([1]))
+        try:
+            records = json.loads(text)
+        except ValueError as error:
+            raise InputError(f"{self.name} is not JSON: {first_line(error)}. Mend it.") from None
+        for row, record in enumerate(records, 1):
+            if not isinstance(record, dict):
+                raise InputError(f"{self.name}, row {row} is no object. Mend or remove it.")
+        return _flat(_table(records))
 
     def _check_nesting(self, lines: pl.Series, numbers: pl.Series) -> None:
         """Refuse deep nesting before it can overflow the parser's stack."""
@@ -89,6 +109,11 @@ class JsonLinesFile(Source):
             raise InputError(f"{self.name}, line {number}: {first_line(error)}. {cure}") from None
         require(isinstance(record, dict), f"{self.name}, line {number} is no object. {cure}")
         return record
+
+
+def _table(records: Sequence[dict[str, Any]]) -> pl.DataFrame:
+    names = dict.fromkeys(name for record in records for name in record)
+    return pl.DataFrame([column_of(n, [record.get(n) for record in records]) for n in names])
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:
