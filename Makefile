@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/elsewise demo
 
+# Two workers, whose numerical libraries would otherwise fight over the cores.
 test: .venv/installed-for-tests
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
