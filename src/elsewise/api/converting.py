@@ -13,7 +13,7 @@ from elsewise.core.errors import require
 from elsewise.core.files import check_distinct
 from elsewise.core.ids import WHOLE_NUMBER, flatten
 from elsewise.core.progress import track
-from elsewise.core.results import Notice, plain
+from elsewise.core.results import Notice, plain, warning_lines
 from elsewise.core.types import PathLike
 from elsewise.core.values import is_missing
 from elsewise.engines.local import batches, fold
@@ -39,8 +39,7 @@ class Conversion(Displayed):
         return plain(asdict(self))
 
     def _blocks(self) -> list[Block]:
-        warnings = [f"Warning [{notice.code}]: {notice.message}" for notice in self.warnings]
-        return [f"Wrote {self.rows:,} events.", *warnings]
+        return [f"Wrote {self.rows:,} events.", *warning_lines(self.warnings)]
 
 
 @dataclass(frozen=True, eq=False)

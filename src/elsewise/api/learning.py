@@ -9,7 +9,7 @@ from elsewise.api.evaluating import check_report, judged, require_log
 from elsewise.core.batch import Batch
 from elsewise.core.display import Block, Displayed, Grid
 from elsewise.core.errors import require
-from elsewise.core.results import Evaluation, Notice, Outcome
+from elsewise.core.results import Evaluation, Notice, Outcome, warning_lines
 from elsewise.core.types import Array, PathLike
 from elsewise.engines.local import fold
 from elsewise.evaluation.fitted import FittedLog
@@ -74,7 +74,7 @@ class Fit(Displayed):
         if len(self.leaderboard) > 1:
             rows = [[name, f"{self.outcome.own(score):.4g}"] for name, score in self.leaderboard]
             blocks.append(Grid(["method", f"{self.outcome.name} in validation"], rows))
-        blocks += [f"Warning [{notice.code}]: {notice.message}" for notice in self.warnings]
+        blocks += warning_lines(self.warnings)
         if self.evaluation is None:
             return [*blocks, "No rows were held out, so there is no verdict."]
         verdict = self.evaluation.targets[0].verdict

@@ -199,6 +199,7 @@ def predict(
 ) -> None:
     """Write an action and its propensity for every row."""
     from elsewise.core.files import check_distinct
+    from elsewise.core.results import warning_lines
     from elsewise.logs.source import FileOptions
     from elsewise.logs.writing import write_table
     from elsewise.policies.encoder import unseen_notices
@@ -218,8 +219,8 @@ def predict(
         event=event,
     )
     write_table(decisions.frames(), out)
-    for notice in unseen_notices(decisions.unseen):
-        print(f"Warning [{notice.code}]: {notice.message}", file=sys.stderr)
+    for line in warning_lines(unseen_notices(decisions.unseen)):
+        print(line, file=sys.stderr)
     facts = {"rows": decisions.n_rows, "unseen": decisions.unseen}
     announce(f"Wrote {decisions.n_rows:,} decisions to {out}.", facts, json)
 

@@ -89,9 +89,14 @@ def owners(lengths: Array) -> Array:
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
+def starts(lengths: Array) -> Array:
+    """For each of lists with these lengths, where it begins among all their items."""
+    return np.cumsum(lengths) - lengths
+
+
 def places(lengths: Array) -> Array:
     """For each item of lists with these lengths, its place in its own list."""
-    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    return np.arange(lengths.sum()) - np.repeat(starts(lengths), lengths)
 
 
 def filled(lengths: Array) -> Array:

@@ -25,6 +25,10 @@ class Notice:
     message: str
 
 
+def warning_lines(notices: list[Notice]) -> list[str]:
+    return [f"Warning [{notice.code}]: {notice.message}" for notice in notices]
+
+
 @dataclass(frozen=True)
 class Estimate:
     """``value`` is ``None`` where the log holds nothing to estimate it from."""
@@ -269,5 +273,5 @@ class LogCheck(Displayed):
             for name, kind in columns.items():
                 by_kind.setdefault(f"{role} read as {kind}", []).append(name)
         kinds = [f"{kind}: {listing(names)}." for kind, names in by_kind.items()]
-        problems = [f"Warning [{notice.code}]: {notice.message}" for notice in self.warnings]
+        problems = warning_lines(self.warnings)
         return [Grid(["log", "found"], rows), *kinds, *(problems or ["No problems found."])]

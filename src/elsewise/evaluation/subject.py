@@ -15,13 +15,9 @@ class Subject:
         self.log = log
 
     @cached_property
-    def survey(self) -> Survey:
+    def space(self) -> ActionSpace:
+        """The actions that were logged."""
         survey = fold(self.log, lambda batch: Survey.of(batch, self.log.has_label_sets))
         if survey is None:
             raise self.log.empty_error()
-        return survey
-
-    @cached_property
-    def space(self) -> ActionSpace:
-        """The actions that were logged."""
-        return self.survey.space(self.log)
+        return survey.space(self.log)

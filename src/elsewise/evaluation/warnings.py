@@ -36,8 +36,7 @@ _REMARKS = {
 
 
 def reader_notices(tally: Tally) -> Iterator[Notice]:
-    if tally.skipped:
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in tally.skipped.items())
+    if counts := tally.skipped_in_words:
         yield Notice(
             "skipped_events",
             f"Some records hold no usable event, and were skipped: {counts}. If being skipped "

@@ -97,8 +97,7 @@ class BanditLog:
         return self.mapped(lambda batch: batch.filter(keep(batch)))
 
     def empty_error(self) -> InputError:
-        if skipped := self.table.tally.skipped:
-            counts = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items())
+        if counts := self.table.tally.skipped_in_words:
             return InputError(
                 f"{self.name} has no usable event ({counts}). An event needs a chosen action, "
                 "its outcome and a probability above 0. Check --format, or export it again."

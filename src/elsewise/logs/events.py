@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.batch import CANDIDATE, LINE, ROW, SOURCE, UNUSABLE, Batch
-from elsewise.core.ids import MAX_ACTIONS, nest, owners, places
+from elsewise.core.ids import MAX_ACTIONS, nest, owners, places, starts
 from elsewise.core.types import Array
 from elsewise.core.values import as_keys, as_numbers, is_missing
 from elsewise.logs.names import Header
@@ -51,7 +51,7 @@ class EventTable(Table):
     def _is_in_runs(self) -> bool:
         """Do each event's rows follow one another? Only then can the table be streamed."""
         firsts = [
-            rows[_KEY].gather(np.cumsum(counts) - counts).hash()
+            rows[_KEY].gather(starts(counts)).hash()
             for part in self._parts
             for rows, counts in self._runs(part, [])
         ]
@@ -123,7 +123,7 @@ class EventTable(Table):
 
     def _leaders(self, rows: Batch, counts: Array) -> tuple[Array, Array]:
         """Each event's chosen row or, where it has none, its first."""
-        leader, has_chosen = np.cumsum(counts) - counts, np.zeros(len(counts), dtype=bool)
+        leader, has_chosen = starts(counts), np.zeros(len(counts), dtype=bool)
         if self.chosen is None:
             return leader, has_chosen
         is_empty = is_missing(rows[self.chosen]).to_numpy()
@@ -151,7 +151,7 @@ def _run_lengths(rows: Batch) -> Array:
 
 def _differs(column: pl.Series, counts: Array) -> Array:
     """Mark the rows whose value is not that of their event's first row."""
-    first = np.repeat(np.cumsum(counts) - counts, counts)
+    first = np.repeat(starts(counts), counts)
     differs = column.ne_missing(column.gather(first))
     if differs.any() and column.dtype == pl.String:  # 3 and 3.0 are one value
         keys, numbers = as_keys(column), as_numbers(column)

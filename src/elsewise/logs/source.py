@@ -60,6 +60,10 @@ class Tally:
     remarks: Counter[str] = field(default_factory=Counter)  # events, by a warning's code
     max_candidates: int = 0
 
+    @property
+    def skipped_in_words(self) -> str:
+        return ", ".join(f"{count:,} {reason}" for reason, count in self.skipped.items())
+
     def merge(self, other: Self) -> Self:
         most = max(self.max_candidates, other.max_candidates)
         return type(self)(self.skipped + other.skipped, self.remarks + other.remarks, most)

@@ -40,6 +40,7 @@ class Chooser:
             "with --event, or one list for all rows with --actions.",
         )
         self._features = self._needed()
+        self._supported = dict.fromkeys(model.supported or (), 0)
         self.columns = [*model.encoder.columns, *offering.columns(self._features)]
         self.space: ActionSpace = Candidates() if offering.is_ragged else model.space
         self._shared = Offers(menu.stored) if menu and menu.stored else None
@@ -62,7 +63,7 @@ class Chooser:
     def _keep_to(self, catalogue: Catalogue) -> None:
         model = self._model
         if model.supported is not None:
-            is_supported = catalogue.rows.action.positions(dict.fromkeys(model.supported, 0)) == 0
+            is_supported = catalogue.rows.action.positions(self._supported) == 0
             require(
                 bool(is_supported.any()),
                 f"The policy keeps to logged actions, and {catalogue.name} has none of them.",
@@ -112,7 +113,7 @@ class Chooser:
         features, unseen = self._encode(rows)
         scores = Offers.ragged(features, counts).scores(table, -np.inf)
         if model.supported is not None:
-            stands = padded(batch.offered.positions(dict.fromkeys(model.supported, 0)) == 0, counts)
+            stands = padded(batch.offered.positions(self._supported) == 0, counts)
             # An event with no logged candidate still has to be decided.
             scores[~stands & stands.any(axis=1, keepdims=True)] = -np.inf
         return scores, unseen

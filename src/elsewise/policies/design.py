@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from elsewise.core.ids import owners, padded, places
+from elsewise.core.ids import owners, padded, places, starts
 from elsewise.core.types import Array, Sparse
 
 
@@ -91,7 +91,7 @@ class Offers:
 
     @classmethod
     def ragged(cls, features: Design, counts: Array) -> Self:
-        return cls(features, np.cumsum(counts) - counts, counts)
+        return cls(features, starts(counts), counts)
 
     @classmethod
     def concat(cls, parts: Sequence[Self]) -> Self:

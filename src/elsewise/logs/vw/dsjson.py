@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from elsewise.core.batch import LINE, UNUSABLE
-from elsewise.core.ids import nest, places
+from elsewise.core.ids import nest, places, starts
 from elsewise.core.threads import in_parallel
 from elsewise.core.types import Array
 from elsewise.logs.jsonl import MAX_NESTING
@@ -76,7 +76,7 @@ class DsjsonFile(CandidateFile):
         tally.max_candidates = int(counts[is_active].max(initial=tally.max_candidates))
         text = pl.read_lines(found.text.tobytes()).to_series()
         sizes = LINES_PER_EVENT + 2 * counts
-        first = np.cumsum(sizes) - sizes
+        first = starts(sizes)
         tags = np.repeat(first + LINES_PER_EVENT, counts) + 2 * places(counts)
         chosen = np.where(is_usable, label.index, 0).astype(np.intp)
         columns = self._ids(text.gather(tags).replace("", None), counts, chosen, lines)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import polars as pl
 
 from elsewise.core.batch import CANDIDATE, LINE, UNUSABLE
 from elsewise.core.errors import InputError
-from elsewise.core.ids import MAX_ACTIONS, nest, owners, places
+from elsewise.core.ids import MAX_ACTIONS, nest, owners, places, starts
 from elsewise.core.types import Array
 from elsewise.logs.files import blocks, open_text
 from elsewise.logs.source import FileOptions, Layout, Source, Tally, too_many_candidates
@@ -56,24 +55,22 @@ class VwFile(Source):
 class CandidateFile(VwFile):
     """Candidates are known by their tags if the first event's all have one, or else by place."""
 
+    _uses_tags: bool | None = None  # settled by the first event, since a column has one type
+
     def columns(self) -> list[str]:
         return ["action", "cost", "propensity", "shared", IDS, FEATURES]
 
     def layout(self) -> Layout:
         return Layout(cost="cost", context=["shared"], action_features=["features"])
 
-    @cached_property
-    def _uses_tags(self) -> list[bool]:
-        return []  # settled by the first event, since a column has one type
-
     def _ids(self, tags: pl.Series, counts: Array, chosen: Array, lines: Array) -> list[pl.Series]:
         """Each event's chosen id, and the list of all its ids."""
         if counts.max() > MAX_ACTIONS:
             raise too_many_candidates(f"{self.name}, line {lines[counts.argmax()]}")
         ids, first = pl.Series(places(counts)), tags.head(counts[0])
-        if not self._uses_tags:
-            self._uses_tags.append(first.drop_nulls().n_unique() == len(first))
-        if self._uses_tags[0]:
+        if self._uses_tags is None:
+            self._uses_tags = first.drop_nulls().n_unique() == len(first)
+        if self._uses_tags:
             owner = owners(counts)
             pairs = pl.Series(tags.hash().to_numpy() + owner.astype(np.uint64))
             if tags.has_nulls() or pairs.n_unique() < len(pairs):
@@ -82,5 +79,5 @@ class CandidateFile(VwFile):
                 )
                 tags = ids.cast(pl.String).zip_with(pl.Series(is_flawed[owner]), tags)
             ids = tags
-        action = ids.gather(np.cumsum(counts) - counts + chosen)
+        action = ids.gather(starts(counts) + chosen)
         return [action.alias("action"), nest(ids, counts).alias(IDS)]
