@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from elsewise.api.converting import convert
     from elsewise.api.demonstrating import demo
     from elsewise.api.evaluating import evaluate
-    from elsewise.api.learning import Fit, learn
+    from elsewise.api.fit import Fit
+    from elsewise.api.learning import learn
     from elsewise.api.predicting import predict
     from elsewise.api.shifting import density_ratio, weighted_cross_validation, weighted_fit
     from elsewise.api.varying import what_if
-    from elsewise.core.errors import DivergenceError, ElsewiseError, InputError
+    from elsewise.core.errors import DivergenceError, ElsewiseError, InputError, NotBetterError
     from elsewise.core.results import Evaluation
     from elsewise.estimators.formulas import DM, DR, IPS, SNDR, SNIPS, BaselineIPS, SmoothedIPS
     from elsewise.estimators.weights import Clip, Shrink, Switch
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
         Linear,
         LogSmoothing,
         NormPOEM,
+        PolicyTree,
     )
     from elsewise.logs.bandit import BanditLog
     from elsewise.logs.reading import read
@@ -60,7 +62,9 @@ __all__ = [
     "Linear",
     "LogSmoothing",
     "NormPOEM",
+    "NotBetterError",
     "Policy",
+    "PolicyTree",
     "Shrink",
     "SmoothedIPS",
     "Switch",
@@ -84,11 +88,12 @@ _HOMES = {
     "api.converting": ["convert"],
     "api.demonstrating": ["demo"],
     "api.evaluating": ["evaluate"],
-    "api.learning": ["Fit", "learn"],
+    "api.fit": ["Fit"],
+    "api.learning": ["learn"],
     "api.predicting": ["predict"],
     "api.shifting": ["density_ratio", "weighted_cross_validation", "weighted_fit"],
     "api.varying": ["what_if"],
-    "core.errors": ["DivergenceError", "ElsewiseError", "InputError"],
+    "core.errors": ["DivergenceError", "ElsewiseError", "InputError", "NotBetterError"],
     "core.results": ["Evaluation"],
     "estimators.formulas": ["DM", "DR", "IPS", "SNDR", "SNIPS", "BaselineIPS", "SmoothedIPS"],
     "estimators.weights": ["Clip", "Shrink", "Switch"],
@@ -102,6 +107,7 @@ _HOMES = {
         "IPSLearner",
         "Linear",
         "NormPOEM",
+        "PolicyTree",
     ],
     "logs.bandit": ["BanditLog"],
     "logs.reading": ["read"],

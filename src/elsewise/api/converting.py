@@ -150,6 +150,7 @@ def _layout(log: BanditLog) -> Layout:
         weight=roles.weight,
         unit=roles.unit,
         position=inputs.position,
+        time=inputs.time,
         context=inputs.context,
         categorical=inputs.categorical,
         action_features=described if catalogue or log.offering.is_ragged else None,

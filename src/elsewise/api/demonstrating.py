@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from elsewise.api.learning import Fit, learn
+from elsewise.api.fit import Fit
+from elsewise.api.learning import learn
 from elsewise.core.display import Block, Displayed, Grid
 from elsewise.core.files import make_folder
 from elsewise.core.types import PathLike

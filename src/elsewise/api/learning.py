@@ -1,84 +1,34 @@
 """``learn``: train on some rows, and judge on the others."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from math import isfinite
+from dataclasses import dataclass, replace
+from math import inf, isfinite
 from typing import Any
 
 from elsewise.api.evaluating import check_report, judged, require_log
+from elsewise.api.fit import Fit
+from elsewise.core import errors
 from elsewise.core.batch import Batch
-from elsewise.core.display import Block, Displayed, Grid
-from elsewise.core.errors import require
-from elsewise.core.results import Evaluation, Notice, Outcome, warning_lines
+from elsewise.core.results import Outcome
 from elsewise.core.types import Array, PathLike
 from elsewise.engines.local import fold
 from elsewise.evaluation.fitted import FittedLog
 from elsewise.evaluation.options import EstimatorSpec, Options
 from elsewise.evaluation.run import check_request
 from elsewise.evaluation.warnings import reader_notices
-from elsewise.learning.methods import parse_method
+from elsewise.learning.methods import Auto, PolicyTree, parse_method
 from elsewise.learning.selection import Learner
 from elsewise.learning.training import train
 from elsewise.logs.bandit import BanditLog
 from elsewise.logs.events import EventTable
 from elsewise.logs.survey import Survey
+from elsewise.logs.timeline import Timeline
 from elsewise.policies.policy import Policy
+from elsewise.policies.rules import rules_of
 from elsewise.stats.draws import uniform
 from elsewise.stats.summaries import Fieldwise
 
-_CONCLUSIONS = {
-    "better": "Verdict: better. The learned policy beats the logging policy on the held-out rows.",
-    "worse": "Verdict: worse. The learned policy loses to the logging policy; do not ship it.",
-    "cannot tell": "Verdict: cannot tell. The held-out rows do not show that the learned policy "
-    "beats the logging policy.",
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Fit(Displayed):
-    """A learned policy, and its verdict.
-
-    Attributes:
-        policy: Trained on all rows but the held-out ones, so the verdict is about this very policy.
-        evaluation: On the held-out rows; ``None`` with ``holdout=0``.
-        method: The learner that was used, or that ``auto`` chose.
-        settings: Its settings, as given or tuned.
-        leaderboard: Each learner tried, with its score on validation rows.
-        warnings: About the training. Those about the verdict are in ``evaluation``.
-    """
-
-    policy: Policy
-    evaluation: Evaluation | None
-    method: str
-    settings: dict[str, float | None]
-    leaderboard: list[tuple[str, float]]
-    training_rows: int
-    warnings: list[Notice]
-    outcome: Outcome
-
-    def to_dict(self) -> dict[str, Any]:
-        judged = self.evaluation.to_dict() if self.evaluation else {"rows": 0, "targets": []}
-        return judged | {
-            "method": self.method,
-            "settings": self.settings,
-            "training_rows": self.training_rows,
-            "leaderboard": [{"method": name, "score": score} for name, score in self.leaderboard],
-            "warnings": [asdict(notice) for notice in self.warnings],
-        }
-
-    def _blocks(self) -> list[Block]:
-        settings = ", ".join(f"{k} {v:.3g}" for k, v in self.settings.items() if v is not None)
-        blocks: list[Block] = [
-            f"Learned with {self.method} from {self.training_rows:,} rows ({settings})."
-        ]
-        if len(self.leaderboard) > 1:
-            rows = [[name, f"{self.outcome.own(score):.4g}"] for name, score in self.leaderboard]
-            blocks.append(Grid(["method", f"{self.outcome.name} in validation"], rows))
-        blocks += warning_lines(self.warnings)
-        if self.evaluation is None:
-            return [*blocks, "No rows were held out, so there is no verdict."]
-        verdict = self.evaluation.targets[0].verdict
-        return [*blocks, *self.evaluation._blocks(), _CONCLUSIONS[verdict]]
+_AUTO_SECONDS = 600.0
 
 
 def learn(
@@ -86,6 +36,8 @@ def learn(
     *,
     method: str | Learner = "auto",
     holdout: float = 0.3,
+    budget: float | None = None,
+    require: str | None = None,
     explore: float = 0.0,
     supported_only: bool = False,
     estimators: EstimatorSpec | Sequence[EstimatorSpec] = "auto",
@@ -103,7 +55,10 @@ def learn(
     Args:
         log: From ``elsewise.read``, with its context named.
         method: A name such as ``"poem"`` or ``"poem:variance_penalty=0.5"``, or a learner object.
-        holdout: The share of rows, or of units, kept back for the verdict.
+        holdout: The share of rows, or of units, kept back for the verdict. If the log has a
+            ``time``, they are the latest.
+        budget: The most seconds to spend on searching and fitting. By default, 600 for ``auto``.
+        require: ``"better"`` raises ``NotBetterError`` on any other verdict.
         explore: The share of uniform exploration mixed into the policy.
         supported_only: Keep the policy to actions that the training rows show. Otherwise it may
             also take new ones, by their features.
@@ -114,19 +69,22 @@ def learn(
         seed: Draws the splits.
     """
     require_log(log)
-    require(0 <= holdout < 1, f"--holdout is {holdout}, but it must be from 0 to below 1.")
-    require(0 <= explore <= 1, f"--explore is {explore}, but it must be from 0 to 1.")
-    require(
+    errors.require(0 <= holdout < 1, f"--holdout is {holdout}, but it must be from 0 to below 1.")
+    errors.require(0 <= explore <= 1, f"--explore is {explore}, but it must be from 0 to 1.")
+    errors.require(
         bool(log.context or log.inputs.action_features),
         "Learning needs --context: the columns that were known before each decision. They are "
         "never assumed, because other columns may be outcomes, which would leak.",
     )
-    require(
+    errors.require(
         log.roles.density is None,
         "Policies over continuous actions cannot be learned yet. Compare them with what-if.",
     )
-    require(holdout > 0 or report is None, "A report needs held-out rows. Raise --holdout.")
+    errors.require(holdout > 0 or report is None, "A report needs held-out rows. Raise --holdout.")
+    _check_limits(holdout, budget, require)
     learner = parse_method(method)
+    if budget is None:
+        budget = _AUTO_SECONDS if isinstance(learner, Auto) else inf
     options = Options.of(
         estimators,
         interval,
@@ -141,12 +99,12 @@ def learn(
     check_request(log, options)
     check_report(report, log, population)
 
-    def is_held_out(batch: Batch) -> Array:
-        return uniform(batch.identity, seed, "holdout") < holdout
-
+    log, is_held_out = _split(log, holdout, seed)
     fingerprint = _check_split(log, is_held_out, holdout)
     training = FittedLog.of(log.where(lambda b: ~is_held_out(b)), seed, population, density_ratio)
-    trained = train(training.log, learner, seed, supported_only)
+    is_tree = isinstance(learner, PolicyTree)
+    rows = training.log.with_plain_actions() if is_tree else training.log
+    trained = train(rows, learner, seed, supported_only, budget)
     best, model = trained.candidates[0], replace(trained.model, explore=explore)
     evaluation = None
     if holdout:
@@ -163,16 +121,43 @@ def learn(
     if isinstance(log.table, EventTable):
         about["event"] = log.table.event
     unjudged = [*training.notices, *reader_notices(log.table.tally)]
-    return Fit(
+    fit = Fit(
         policy=Policy(replace(model, about=about)),
         evaluation=evaluation,
         method=best.method,
         settings=settings,
         leaderboard=[(candidate.method, candidate.score) for candidate in trained.candidates],
         training_rows=trained.n_rows,
-        warnings=[*best.notices, *(() if evaluation else unjudged)],
+        warnings=[*trained.notices, *(() if evaluation else [*unjudged, *trained.doubts])],
         outcome=Outcome(log.roles.reward, log.roles.is_cost),
+        importance=trained.importance,
+        rules=rules_of(model) if is_tree else [],
     )
+    if require and about["verdict"] != "better":
+        message = f"A better policy was required, but the verdict is {about['verdict']!r}."
+        raise errors.NotBetterError(message, fit)
+    return fit
+
+
+def _check_limits(holdout: float, budget: float | None, required: str | None) -> None:
+    errors.require(
+        budget is None or budget > 0, f"--budget is {budget}, but it must be seconds above 0."
+    )
+    errors.require(
+        required is None or str(required).lower() == "better",
+        f"--require is {required!r}, but it can only be 'better'.",
+    )
+    errors.require(
+        holdout > 0 or required is None, "--require needs a verdict, and so --holdout above 0."
+    )
+
+
+def _split(log: BanditLog, holdout: float, seed: int) -> tuple[BanditLog, Callable[[Batch], Array]]:
+    """The log, and what marks its held-out rows."""
+    if log.inputs.time is None:
+        return log, lambda batch: uniform(batch.identity, seed, "holdout") < holdout
+    timeline = Timeline.of(log, holdout)
+    return timeline.log, timeline.is_late
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +173,7 @@ def _check_split(log: BanditLog, is_held_out: Callable[[Batch], Array], holdout:
     )
     if split is None:
         raise log.empty_error()
-    require(
+    errors.require(
         not holdout or 0 < split.n_held_out < split.survey.n_rows,
         f"{log.name} has too few rows or units to hold out {holdout:.0%} of them. Log more, or "
         "pass --holdout 0 to learn without a verdict.",

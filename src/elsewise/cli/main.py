@@ -22,7 +22,7 @@ from elsewise.cli.options import (
     with_groups,
 )
 from elsewise.cli.output import announce, show
-from elsewise.core.errors import ElsewiseError, InputError
+from elsewise.core.errors import ElsewiseError, InputError, NotBetterError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -143,11 +143,20 @@ def learn(
         str,
         Option(
             metavar="NAME",
-            help="auto, ips, poem, norm-poem, log-smoothing, kl-robust, banditnet, linear or "
-            "additive. Fix a setting as in poem:clip=10.",
+            help="auto, tree, linear, regression, exclusive, likelihood, dr, ips, poem, norm-poem, "
+            "log-smoothing, kl-robust, banditnet or additive. Fix a setting as in poem:clip=10 "
+            "or regression:scorer=trees.",
         ),
     ] = "auto",
     holdout: Annotated[float, Option(help="The share of rows kept back for the verdict.")] = 0.3,
+    budget: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="The most time for searching and fitting; 600 for auto."),
+    ] = None,
+    require: Annotated[
+        str | None,
+        Option(metavar="better", help="On any other verdict, save nothing and exit with status 3."),
+    ] = None,
     explore: Annotated[float, Option(help="Uniform exploration mixed into the policy.")] = 0.0,
     supported_only: Annotated[
         bool, Option("--supported-only", help="Never take an action that was not logged.")
@@ -162,15 +171,22 @@ def learn(
     check_distinct(out, log, *filter(None, [verdict.population, verdict.report]))
     opened = ew.read(log, **keywords(columns, files))
     check_distinct(out, *opened.files)
-    fit = ew.learn(
-        opened,
-        method=method,
-        holdout=holdout,
-        explore=explore,
-        supported_only=supported_only,
-        seed=seed,
-        **keywords(verdict),
-    )
+    try:
+        fit = ew.learn(
+            opened,
+            method=method,
+            holdout=holdout,
+            budget=budget,
+            require=require,
+            explore=explore,
+            supported_only=supported_only,
+            seed=seed,
+            **keywords(verdict),
+        )
+    except NotBetterError as error:
+        show(error.fit, json)
+        print(f"{error} No policy was saved.", file=sys.stderr)
+        raise typer.Exit(3) from None
     fit.policy.save(out)
     show(fit, json)
     if not json:

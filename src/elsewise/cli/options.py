@@ -85,6 +85,7 @@ class ColumnFlags:
     position: Annotated[str | None, _column("For one row per slot: the slot.")] = None
     weight: Annotated[str | None, _column("Event weights, for a down-sampled log.")] = None
     unit: Annotated[str | None, _column("The user or session that rows belong to.")] = None
+    time: Annotated[str | None, _column("When it was decided: learn judges on the latest.")] = None
 
 
 Confidence = Annotated[float, flag("The level of the intervals.", "LEVEL", "Verdict")]

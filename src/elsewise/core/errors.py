@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 from importlib.util import find_spec
+from typing import Any
 
 
 class ElsewiseError(Exception):
@@ -11,6 +12,14 @@ class ElsewiseError(Exception):
 
 class InputError(ElsewiseError, ValueError):
     """A log, a file or an option cannot be used as it is."""
+
+
+class NotBetterError(ElsewiseError):
+    """``require="better"`` was not met. ``fit`` has the policy, and the evidence."""
+
+    def __init__(self, message: str, fit: Any = None) -> None:
+        super().__init__(message)
+        self.fit = fit
 
 
 class DivergenceError(ElsewiseError, ArithmeticError):

@@ -18,7 +18,7 @@ from elsewise.learning.dataset import Dataset, Fold, Records
 from elsewise.learning.lbfgs import Stopping, minimise, penalised
 from elsewise.learning.losses import Slope
 from elsewise.learning.problem import Problem
-from elsewise.learning.selection import climb, descending
+from elsewise.learning.selection import Candidate, climb, descending, greedy_candidate
 from elsewise.policies.design import Design
 from elsewise.policies.scorers import LinearScorer
 
@@ -118,3 +118,8 @@ def tune_additive(folds: Sequence[Fold], l2: float | None = None) -> TunedAdditi
 
     bests = [climb(path(worth), lambda tuned: -tuned.squared_error) for worth in _worths(data)]
     return min(bests, key=lambda tuned: tuned.squared_error)
+
+
+def additive_candidate(tuned: TunedAdditive, folds: Sequence[Fold]) -> Candidate:
+    scorers, settings = [model.scorer() for model in tuned.models], {"l2": tuned.l2}
+    return greedy_candidate("additive", settings, scorers, lambda d: tuned.refit(d).scorer(), folds)

@@ -74,12 +74,7 @@ class _Fitter:
 
     def _solve(self, loss: Loss, l2: float, anchor: Array, start: Array) -> Array:
         function = penalised(partial(self._problem.value_and_gradient, loss=loss), l2, anchor)
-        data = self._data
-        curvature = data.feature_energy[:, None] / start.shape[1]
-        if data.design.offers:
-            curvature = np.outer(data.feature_energy, data.action_energy)
-        curvature = curvature + max(l2, 1e-6)
-        return minimise(function, start, _STOPPING, curvature)
+        return minimise(function, start, _STOPPING, self._data.policy_curvature + max(l2, 1e-6))
 
 
 @dataclass(frozen=True, eq=False)

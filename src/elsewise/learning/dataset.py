@@ -1,18 +1,21 @@
 """Training rows, encoded and in memory."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from elsewise.actions.spaces import ActionSpace, LabelSets
+from elsewise.actions.spaces import ActionSpace, LabelSets, OneOf
 from elsewise.core.batch import MAX_CELLS, MAX_ROWS, Batch
 from elsewise.core.types import Array
+from elsewise.logs.timeline import TIME, first_late
 from elsewise.policies.design import Design
 from elsewise.policies.joint import JointEncoder
 from elsewise.stats.draws import folds
 
+_WEIGHT_SPREAD = 20  # how far above the median an inverse propensity may go
 _N_FOLDS = 4
 _ONE_FOLD_ABOVE_ROWS = 30_000
 
@@ -24,6 +27,16 @@ class Records:
     reward: Array
     log_propensity: Array
     event_weight: Array  # scaled to a mean of 1
+
+    @cached_property
+    def log_floor(self) -> float:
+        """While learning, smaller propensities count as this one, so that no few rows decide."""
+        return float(np.median(self.log_propensity) - np.log(_WEIGHT_SPREAD))
+
+    @classmethod
+    def concat(cls, parts: list[Self]) -> Self:
+        columns = ((part.reward, part.log_propensity, part.event_weight) for part in parts)
+        return cls(*map(np.concatenate, zip(*columns, strict=True)))
 
     def take(self, rows: Array | slice) -> Self:
         return type(self)(self.reward[rows], self.log_propensity[rows], self.event_weight[rows])
@@ -38,6 +51,7 @@ class Dataset:
     log_propensity: Array
     event_weight: Array
     identity: Array
+    time: Array | None = None  # where later rows are to judge what earlier ones teach
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -46,7 +60,8 @@ class Dataset:
     def of(cls, batch: Batch, encoder: JointEncoder, space: ActionSpace) -> Self:
         design, action = encoder.encode(batch), space.logged(batch)
         outcome = batch.reward, batch.log_propensity, batch.event_weight, batch.identity
-        return cls(space, design, action, *outcome)
+        time = batch[TIME].to_numpy() if TIME in batch.frame else None
+        return cls(space, design, action, *outcome, time)
 
     @classmethod
     def concat(cls, parts: list[Self]) -> Self:
@@ -54,7 +69,7 @@ class Dataset:
         design = Design.concat([part.design for part in parts])
         return cls(parts[0].space, design, *map(np.concatenate, columns))
 
-    def take(self, rows: Array) -> Self:
+    def take(self, rows: Array | slice) -> Self:
         return type(self)(self.space, self.design.take(rows), *(c[rows] for c in self._columns()))
 
     def compacted(self) -> tuple[Self, Array]:
@@ -69,11 +84,36 @@ class Dataset:
         return compact, np.concatenate([np.arange(n_dense), n_dense + used])
 
     def _columns(self) -> tuple[Array, ...]:
-        return self.action, self.reward, self.log_propensity, self.event_weight, self.identity
+        columns = self.action, self.reward, self.log_propensity, self.event_weight, self.identity
+        return columns if self.time is None else (*columns, self.time)
+
+    def thinned(self, n_rows: int) -> Self:
+        """About ``n_rows`` rows that stand for all. Rare rewards are the last to be left out.
+
+        Each kept row weighs as much more as its kind was thinned.
+        """
+        if len(self) <= n_rows:
+            return self
+        n_rare = int(self.is_unusual.sum())
+        rare_share = min(max(n_rows / 2 / max(n_rare, 1), n_rows / len(self)), 1.0)
+        usual_share = (n_rows - rare_share * n_rare) / max(len(self) - n_rare, 1)
+        share = np.where(self.is_unusual, rare_share, min(usual_share, 1.0))
+        rows = np.flatnonzero(np.random.default_rng(0).random(len(self)) < share)
+        return replace(self.take(rows), event_weight=self.event_weight[rows] / share[rows])
 
     @property
     def has_label_sets(self) -> bool:
         return isinstance(self.space, LabelSets)
+
+    @property
+    def has_listed_actions(self) -> bool:
+        """Is the action one of a list that all rows share?"""
+        return type(self.space) is OneOf
+
+    @cached_property
+    def is_unusual(self) -> Array:
+        """Marks the clicks of a click log, and nearly every row where rewards are continuous."""
+        return self.reward != np.quantile(self.reward, 0.5, method="lower")
 
     @cached_property
     def records(self) -> Records:
@@ -104,6 +144,13 @@ class Dataset:
         return np.bincount(self.action, minlength=len(self.space)) / len(self)
 
     @property
+    def policy_curvature(self) -> Array:
+        """A guess at the diagonal of a policy's Hessian."""
+        if self.design.offers:
+            return np.outer(self.feature_energy, self.action_energy)
+        return self.feature_energy[:, None] / self.n_scores
+
+    @property
     def n_scores(self) -> int:
         """A scorer's outputs: one for each action, label or action feature."""
         offers = self.design.offers
@@ -118,6 +165,9 @@ class Dataset:
 
     def split(self, seed: int) -> list["Fold"]:
         """Cross-validate a small log. In a large one, a single fold is as telling."""
+        if self.time is not None and self.time.min() < self.time.max():
+            is_late = self.time >= first_late(self.time, 1 / _N_FOLDS)
+            return [Fold(self.take(np.flatnonzero(~is_late)), self.take(np.flatnonzero(is_late)))]
         fold = folds(self.identity, _N_FOLDS, seed, "validation")
         usable = [index for index in range(_N_FOLDS) if 0 < (fold == index).sum() < len(self)]
         if not usable:
@@ -133,3 +183,9 @@ class Dataset:
 class Fold:
     training: Dataset
     validation: Dataset
+
+    def mapped(self, change: Callable[[Dataset], Dataset]) -> "Fold":
+        return Fold(change(self.training), change(self.validation))
+
+    def thinned(self, n_rows: int) -> "Fold":
+        return Fold(self.training.thinned(n_rows), self.validation.thinned(n_rows // 2))

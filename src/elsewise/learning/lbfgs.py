@@ -12,6 +12,7 @@ import numpy as np
 
 from elsewise.core.errors import DivergenceError
 from elsewise.core.types import Array
+from elsewise.learning import budget
 from elsewise.learning.kernels import compiled
 
 Function = Callable[[Array], tuple[float, Array]]
@@ -119,7 +120,7 @@ def minimise(
         point, value, gradient = found
         is_idle = gain <= stopping.tolerance * max(abs(value), stopping.floor)
         n_idle = n_idle + 1 if is_idle else 0
-        if n_idle >= stopping.patience:
+        if n_idle >= stopping.patience or budget.is_spent():
             break
     return point.reshape(start.shape)
 

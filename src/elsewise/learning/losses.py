@@ -6,7 +6,7 @@ record's slope given those sums.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -19,7 +19,6 @@ Slope = Callable[[Array, int], Array]
 
 _LARGEST_WEIGHT = 1e60
 _LINEAR_ABOVE_LOG_RATIO = 3.0
-_WEIGHT_SPREAD = 20  # how far above the median an inverse propensity may go
 
 
 def log_ceiling(clip: float) -> float:
@@ -58,7 +57,7 @@ class Counterfactual:
         return -float(self.objective.value(mean, n))
 
 
-class _MeanLoss:
+class MeanLoss:
     def each(self, output: Array, records: Records) -> tuple[Array, Array]:
         """Each record's loss and its derivative."""
         raise NotImplementedError
@@ -71,14 +70,14 @@ class _MeanLoss:
         return float(mean[0])
 
 
-class Likelihood(_MeanLoss):
+class Likelihood(MeanLoss):
     """Minus the log-probability of the actions: logistic regression, where they are labels."""
 
     def each(self, output: Array, records: Records) -> tuple[Array, Array]:
         return -output, np.full(len(output), -1.0)
 
 
-class Imitation(_MeanLoss):
+class Imitation(MeanLoss):
     """``w - 1 - log w``, whose mean is the divergence from the logging policy.
 
     This is maximum likelihood with the weight as a control variate. It is exactly zero at the
@@ -93,7 +92,7 @@ class Imitation(_MeanLoss):
 
 
 @dataclass(frozen=True)
-class WeightedLikelihood(_MeanLoss):
+class WeightedLikelihood(MeanLoss):
     """The likelihood of the actions that beat ``baseline``, weighted by their excess over it and
     by their inverse propensity, floored at ``exp(log_floor)``. It is convex.
     """
@@ -105,7 +104,7 @@ class WeightedLikelihood(_MeanLoss):
     @classmethod
     def for_records(cls, records: Records) -> Self:
         baseline = float(records.reward @ records.event_weight) / len(records.reward)
-        log_floor = float(np.median(records.log_propensity) - np.log(_WEIGHT_SPREAD))
+        log_floor = records.log_floor
         total = cls(baseline, log_floor).weight(records) @ records.event_weight
         return cls(baseline, log_floor, total / len(records.reward) or 1.0)
 
@@ -119,11 +118,12 @@ class WeightedLikelihood(_MeanLoss):
 
 
 @dataclass(frozen=True)
-class Squared(_MeanLoss):
+class Squared(MeanLoss):
     """Half the squared error in predicting ``(reward - offset) / scale``."""
 
     offset: float
     scale: float
+    link: ClassVar[str] = "identity"
 
     def each(self, output: Array, records: Records) -> tuple[Array, Array]:
         error = output - (records.reward - self.offset) / self.scale
@@ -132,13 +132,17 @@ class Squared(_MeanLoss):
     def reward(self, output: Array) -> Array:
         return self.offset + self.scale * output
 
+    def bend(self, output: Array) -> Array:
+        return np.ones(len(output))
+
 
 @dataclass(frozen=True)
-class Logistic(_MeanLoss):
+class Logistic(MeanLoss):
     """The log-loss of a reward that is either ``offset`` or ``offset + scale``."""
 
     offset: float
     scale: float
+    link: ClassVar[str] = "sigmoid"
 
     def each(self, output: Array, records: Records) -> tuple[Array, Array]:
         label = records.reward > self.offset
@@ -148,3 +152,6 @@ class Logistic(_MeanLoss):
 
     def reward(self, output: Array) -> Array:
         return self.offset + self.scale * (1 + np.tanh(output / 2)) / 2
+
+    def bend(self, output: Array) -> Array:
+        return (1 - np.tanh(output / 2) ** 2) / 4

@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, ClassVar
 
 from elsewise.core.errors import require, require_known, require_torch
-from elsewise.core.progress import track
 from elsewise.core.specs import build
-from elsewise.learning import crm
-from elsewise.learning.additive import TunedAdditive, tune_additive
+from elsewise.learning import crm, scoring
+from elsewise.learning.additive import additive_candidate, tune_additive
+from elsewise.learning.auto import AutoSearch
 from elsewise.learning.dataset import Fold
-from elsewise.learning.label_sets import rescored
+from elsewise.learning.doubly_robust import require_listed, tune_robust
 from elsewise.learning.objectives import (
     LogSmoothedIPS,
     Objective,
@@ -21,11 +21,17 @@ from elsewise.learning.objectives import (
     RobustIPS,
 )
 from elsewise.learning.paper import PaperSearch
-from elsewise.learning.regression import TunedRegression, tune_regression
-from elsewise.learning.selection import Candidate, Learner, greedy_score
+from elsewise.learning.policy_tree import tune_tree
+from elsewise.learning.regression import tune_regression
+from elsewise.learning.selection import Candidate, Learner
 
 _PENALTY_FACTORS = (1.0, 0.25, 4.0)
-_CHOICES = {"solver": ("lbfgs", "adagrad"), "tuning": ("default", "paper")}
+_CHOICES = {
+    "scorer": ("linear", "terms", "kernel", "trees"),
+    "solver": ("lbfgs", "adagrad"),
+    "tuning": ("default", "paper"),
+}
+_MOST_TREE_DEPTH = 6
 _ANY_SIGN = ("baseline", "translation")
 _MAY_BE_ZERO = ("l2", "variance_penalty", "mean_weight_penalty")
 _MOST = {"epochs": 100_000, "width": 8192, "depth": 32}  # of the whole numbers
@@ -53,24 +59,43 @@ def _fixed_or(value: float | None, tuned: Sequence[float]) -> Sequence[float]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Counterfactual(_Checked):
-    clip: float | None = None
+class _OnAnyScorer(_Checked):
     l2: float | None = None
+    scorer: str = "linear"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.scorer != "trees" or isinstance(self, Regression),
+            "scorer=trees goes with the methods regression, exclusive and likelihood. Use one of "
+            "those, or scorer=kernel.",
+        )
+
+    def linear(self, seed: int, folds: Sequence[Fold]) -> Candidate:
+        raise NotImplementedError
+
+    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+        return [scoring.with_scorer(self.scorer, partial(self.linear, seed), folds, seed)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Counterfactual(_OnAnyScorer):
+    clip: float | None = None
 
     def search(self, folds: Sequence[Fold]) -> crm.Search:
         raise NotImplementedError
 
-    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
-        return [crm.Tuner(folds, seed).tune(self.search(folds))]
+    def linear(self, seed: int, folds: Sequence[Fold]) -> Candidate:
+        return crm.Tuner(folds, seed).tune(self.search(folds))
 
 
 @dataclass(frozen=True, kw_only=True)
 class _FromThePapers(_Counterfactual):
     tuning: str = "default"
 
-    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+    def linear(self, seed: int, folds: Sequence[Fold]) -> Candidate:
         if self.tuning == "default":
-            return super().tune(folds, seed)
+            return super().linear(seed, folds)
         search = self.search(folds)
         by_paper = PaperSearch(
             method=search.method,
@@ -81,7 +106,7 @@ class _FromThePapers(_Counterfactual):
             baseline=getattr(self, "baseline", None),
             solver=search.solver,
         )
-        return [by_paper.tune(folds[0], seed)]
+        return by_paper.tune(folds[0], seed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +119,7 @@ class IPSLearner(_FromThePapers):
         baseline: Subtracted from every reward, so that worse ones push their action down.
         solver: ``"lbfgs"`` on all rows at once, or ``"adagrad"`` on mini-batches.
         tuning: ``"paper"`` takes the clip, the penalties and the validation from POEM's paper.
+        scorer: ``"terms"`` or ``"kernel"`` makes the policy linear in further features.
     """
 
     baseline: float | None = None
@@ -181,14 +207,6 @@ class KLRobust(_Concave):
         return self._search(folds, ("kl-robust", "temperature"), RobustIPS, 0.5)
 
 
-def _greedy(
-    method: str, tuned: TunedRegression | TunedAdditive, folds: Sequence[Fold]
-) -> Candidate:
-    scorers = [model.scorer() for model in tuned.models]
-    score, settings = greedy_score(scorers, folds), {"l2": tuned.l2}
-    return Candidate(method, settings, score, lambda d: tuned.refit(d).scorer(), True, scorers)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Linear(_Checked):
     """Predict each action's reward with a linear model, and take the best."""
@@ -196,7 +214,58 @@ class Linear(_Checked):
     l2: float | None = None
 
     def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
-        return [_greedy("linear", tune_regression(folds, self.l2), folds)]
+        return [replace(scoring.fit_linear("regression", folds, {"l2": self.l2}), method="linear")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regression(_OnAnyScorer):
+    """Predict each action's reward, and take the best."""
+
+    _name: ClassVar[str] = "regression"
+
+    def linear(self, seed: int, folds: Sequence[Fold]) -> Candidate:
+        return scoring.fit_linear(self._name, folds, {"l2": self.l2})
+
+
+class Exclusive(Regression):
+    """Suppose that one action is right for each row, and learn which."""
+
+    _name = "exclusive"
+
+
+class Likelihood(Regression):
+    """Make the rewarded actions likely, each weighted by its inverse propensity."""
+
+    _name = "likelihood"
+
+
+class DoublyRobust(_OnAnyScorer):
+    """Maximise the doubly robust estimate, from a start at the reward regression's policy."""
+
+    def linear(self, seed: int, folds: Sequence[Fold]) -> Candidate:
+        require_listed(folds[0].training, "dr")
+        return tune_robust(tune_regression(folds), folds, self.l2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyTree:
+    """A few rules that a person can read, chosen by doubly robust scores.
+
+    Args:
+        depth: The most conditions in a rule. By default, the least of 0 to 3 that validates well.
+    """
+
+    depth: int | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            self.depth in (None, *range(_MOST_TREE_DEPTH + 1)),
+            f"depth cannot be {self.depth}. Give a whole number from 0 to {_MOST_TREE_DEPTH}.",
+        )
+
+    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+        require_listed(folds[0].training, "tree")
+        return [tune_tree(folds, None if self.depth is None else int(self.depth))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,7 +279,7 @@ class Additive(_Checked):
             folds[0].training.has_label_sets,
             "The method 'additive' is for actions that are sets of labels. Use linear or auto.",
         )
-        return [_greedy("additive", tune_additive(folds, self.l2), folds)]
+        return [additive_candidate(tune_additive(folds, self.l2), folds)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -257,18 +326,11 @@ class BanditNet(_Checked):
 
 @dataclass(frozen=True)
 class Auto:
-    """Tune the main linear learners, for validation rows to choose among."""
+    """Search over objectives and scorers, for validation rows to choose among."""
 
     def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
-        linear, tuner = tune_regression(folds), crm.Tuner(folds, seed)
-        candidates = [_greedy("linear", linear, folds)]
-        for learner in track([POEM(), NormPOEM(), IPSLearner()], "Learning"):
-            candidates.append(tuner.tune(learner.search(folds)))
-        if not folds[0].training.has_label_sets:
-            return candidates
-        additive = tune_additive(folds)
-        candidates.append(_greedy("additive", additive, folds))
-        return rescored(candidates, [linear.models, additive.models], folds)
+        learners = POEM(), NormPOEM(), IPSLearner()
+        return AutoSearch(lambda own: [each.search(own) for each in learners]).tune(folds, seed)
 
 
 METHODS: dict[str, Callable[..., Learner]] = {
@@ -281,6 +343,12 @@ METHODS: dict[str, Callable[..., Learner]] = {
     "banditnet": BanditNet,
     "linear": Linear,
     "additive": Additive,
+    "regression": Regression,
+    "exclusive": Exclusive,
+    "likelihood": Likelihood,
+    "dr": DoublyRobust,
+    "tree": PolicyTree,
+    "ensemble": Auto,  # so that whatever auto reports can be passed back
 }
 
 

@@ -188,7 +188,7 @@ class Problem:
         return loss.value(mean, self.n), self._widened(gradient)
 
     @property
-    def _sharing(self) -> slice:
+    def sharing(self) -> slice:
         """The columns that the shared one adds to: all actions', or their constant feature's."""
         return slice(1 if self._offers else None)
 
@@ -196,7 +196,7 @@ class Problem:
         """The weights as the kernels take them."""
         if self.head == kernels.PICK:
             theta, shared = theta[:, :-1].copy(), theta[:, -1:]
-            theta[:, self._sharing] += shared
+            theta[:, self.sharing] += shared
         if self._basis:
             theta = (self._basis @ theta.T).T
         return np.ascontiguousarray(theta.T if self._by_action else theta, dtype=np.float32)
@@ -207,7 +207,7 @@ class Problem:
         if self._basis:
             gradient = self._basis.column_sums(gradient)
         if self.head == kernels.PICK:
-            gradient = np.column_stack([gradient, gradient[:, self._sharing].sum(axis=1)])
+            gradient = np.column_stack([gradient, gradient[:, self.sharing].sum(axis=1)])
         return np.ascontiguousarray(gradient)
 
     def _sums(self, narrow: Array, loss: Loss) -> tuple[Array, list[list[Slope]]]:

@@ -21,7 +21,8 @@ from elsewise.learning.selection import climb, descending
 from elsewise.policies.design import Design
 from elsewise.policies.scorers import LinearScorer
 
-_STOPPING = Stopping(tolerance=1e-6, max_iterations=200)
+_STOPPING = Stopping(tolerance=1e-5, max_iterations=200)
+_ROWS_PER_EVENT, _NEVER_THINNED_ROWS = 12, 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +30,18 @@ class RewardModel:
     theta: Array  # [n_features, n_actions + 1]; the last column is shared
     link: Logistic | Squared
     has_label_sets: bool
+    sharing: slice  # the columns that the shared one adds to
 
     def scorer(self) -> LinearScorer:
         """Scores whose greedy choice has the best predicted reward."""
-        return LinearScorer(self.theta[:, :-1].astype(np.float32))
+        own = self.theta[:, :-1].copy()
+        if not self.has_label_sets:
+            own[:, self.sharing] += self.theta[:, -1:]
+        return LinearScorer(own.astype(np.float32))
+
+    def logged(self, data: Dataset) -> Array:
+        """The predicted reward of each row's own action."""
+        return self.link.reward(_problem(data).outputs(self.theta))
 
     def predictions(self, design: Design, positions: Array) -> Array:
         """The table that ``Distribution.expect`` takes; -1 is an action that was never logged."""
@@ -65,19 +74,21 @@ class _Fitter:
         self._curvature = bend * np.outer(data.feature_energy, shares)
         self.strongest_l2 = 10 * bend * float(shares[:-1].mean())
 
-    def fit(self, l2: float, start: Array) -> Array:
+    def fit(self, l2: float, start: Array) -> RewardModel:
         # However useless the context is, each action should still get its own average.
         penalty = np.full(self.problem.shape, l2)
         penalty[0], penalty[0, -1] = min(l2, self._light_l2), 0.0
         function = penalised(partial(self.problem.value_and_gradient, loss=self._link), penalty)
-        return minimise(function, start, _STOPPING, self._curvature + penalty + 1e-12)
+        theta = minimise(function, start, _STOPPING, self._curvature + penalty + 1e-12)
+        has_label_sets = self.problem.head == kernels.SIGNED_SUM
+        return RewardModel(theta, self._link, has_label_sets, self.problem.sharing)
 
 
 def _problem(data: Dataset) -> Problem:
     return Problem(data, kernels.SIGNED_SUM if data.has_label_sets else kernels.PICK)
 
 
-def _link(fold: Fold) -> Logistic | Squared:
+def reward_link(fold: Fold) -> Logistic | Squared:
     data = fold.training
     reward = np.concatenate([data.reward, fold.validation.reward])
     low, high = float(reward.min()), float(reward.max())
@@ -94,12 +105,20 @@ class TunedRegression:
 
     def refit(self, data: Dataset) -> RewardModel:
         link, start = self.models[0].link, np.mean([model.theta for model in self.models], axis=0)
-        return RewardModel(_Fitter(data, link).fit(self.l2, start), link, data.has_label_sets)
+        return _Fitter(data, link).fit(self.l2, start)
+
+
+def fit_regression(data: Dataset, link: Logistic | Squared, l2: float) -> RewardModel:
+    fitter = _Fitter(data, link)
+    return fitter.fit(l2, fitter.start)
 
 
 def tune_regression(folds: Sequence[Fold], l2: float | None = None) -> TunedRegression:
     """Choose the penalty by validation loss, which is far less noisy than a policy's value."""
-    link, data = _link(folds[0]), folds[0].training
+    link, data = reward_link(folds[0]), folds[0].training
+    # Where rewards are rare, most of the other rows add nothing to this choice.
+    n_rows = max(_ROWS_PER_EVENT * int(data.is_unusual.sum()), _NEVER_THINNED_ROWS)
+    folds = [fold.thinned(n_rows) for fold in folds]
     fitters = [_Fitter(fold.training, link) for fold in folds]
     judges = [_problem(fold.validation) for fold in folds]
     l2s = [l2] if l2 is not None else descending(fitters[0].strongest_l2, 0.003 / len(data), 4)
@@ -107,9 +126,9 @@ def tune_regression(folds: Sequence[Fold], l2: float | None = None) -> TunedRegr
     def path() -> Iterator[TunedRegression]:
         thetas = [fitter.start for fitter in fitters]
         for l2 in l2s:
-            thetas = [fitter.fit(l2, theta) for fitter, theta in zip(fitters, thetas, strict=True)]
+            models = [fitter.fit(l2, theta) for fitter, theta in zip(fitters, thetas, strict=True)]
+            thetas = [model.theta for model in models]
             losses = [j.n * j.value(theta, link) for j, theta in zip(judges, thetas, strict=True)]
-            models = [RewardModel(theta, link, data.has_label_sets) for theta in thetas]
             yield TunedRegression(l2, models, sum(losses))
 
     return climb(path(), lambda tuned: -tuned.validation_loss)

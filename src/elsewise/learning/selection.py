@@ -11,6 +11,7 @@ from elsewise.core.contracts import Distribution
 from elsewise.core.progress import track
 from elsewise.core.results import Notice
 from elsewise.core.types import Array
+from elsewise.learning import budget
 from elsewise.learning.dataset import Dataset, Fold
 from elsewise.policies.design import Design
 from elsewise.policies.scorers import Scorer
@@ -20,7 +21,6 @@ from elsewise.stats.summaries import Range
 T = TypeVar("T")
 
 _ONE_STANDARD_ERROR = 0.32  # as a two-sided alpha
-_PATIENCE = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,7 @@ class Candidate:
     is_greedy: bool
     scorers: Sequence[Scorer] = ()  # as fitted on each fold
     notices: Sequence[Notice] = ()
+    link: str | None = None  # through which its scores predict the reward, if they do
 
 
 class Scores(Protocol):
@@ -94,14 +95,28 @@ def greedy_score(scorers: Sequence[Scorer], folds: Sequence[Fold]) -> float:
     return Yardstick(folds)(log_probs(s, fold.validation, greedy=True) for s, fold in pairs)
 
 
-def climb(trials: Iterable[T], score: Callable[[T], float], noise: float = 0.0) -> T:
-    """Return the best of a lazy path of trials, leaving it after two fall short beyond noise."""
+def greedy_candidate(
+    method: str,
+    settings: dict[str, float],
+    scorers: Sequence[Scorer],
+    refit: Callable[[Dataset], Scorer],
+    folds: Sequence[Fold],
+    link: str | None = None,
+) -> Candidate:
+    score = greedy_score(scorers, folds)
+    return Candidate(method, settings, score, refit, True, scorers, link=link)
+
+
+def climb(
+    trials: Iterable[T], score: Callable[[T], float], noise: float = 0.0, patience: int = 2
+) -> T:
+    """Return the best of a lazy path of trials, leaving it after some fall short beyond noise."""
     iterator = track(trials, "Tuning")
     best, n_falls = next(iterator), 0
-    for trial in iterator:
+    while not budget.is_spent() and (trial := next(iterator, None)) is not None:
         best = max(best, trial, key=score)
         n_falls = n_falls + 1 if score(trial) < score(best) - noise else 0
-        if n_falls >= _PATIENCE:
+        if n_falls >= patience:
             break
     return best
 

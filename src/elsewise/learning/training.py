@@ -1,5 +1,6 @@
 """From a log's training rows to a policy."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -7,17 +8,28 @@ from elsewise.actions.spaces import ActionSpace, Candidates
 from elsewise.core.batch import Batch
 from elsewise.core.errors import require
 from elsewise.core.progress import track
+from elsewise.core.results import Notice
 from elsewise.core.threads import in_parallel
 from elsewise.engines.local import batches
+from elsewise.learning import budget
 from elsewise.learning.dataset import Dataset
+from elsewise.learning.importance import importance
+from elsewise.learning.methods import Auto
 from elsewise.learning.problem import one_blas_thread
 from elsewise.learning.selection import Candidate, Learner
 from elsewise.logs.bandit import BanditLog
 from elsewise.policies.joint import FirstLook, JointEncoder
 from elsewise.policies.menu import Menu
 from elsewise.policies.model import PolicyModel
+from elsewise.policies.scorers import Scorer
 
 MAX_PARAMETERS = 50_000_000
+_SEARCH_SHARE = 0.6  # of the budget; the rest is for the final fit
+_NO_GAIN = Notice(
+    "no_gain_in_validation",
+    "Nothing is shown to beat the logging policy, even on the validation rows. Keep that policy, "
+    "or log more rows or more context.",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +37,9 @@ class Trained:
     model: PolicyModel
     candidates: list[Candidate]  # the best first
     n_rows: int
+    importance: dict[str, float]
+    notices: list[Notice]
+    doubts: list[Notice]  # which a verdict on held-out rows supersedes
 
 
 def check_size(n_features: int, n_actions: int) -> None:
@@ -78,7 +93,13 @@ def _menu(coding: Coding, supported_only: bool) -> tuple[ActionSpace, Menu | Non
     return catalogue.space, replace(menu, known=list(catalogue.space.position), stored=stored)
 
 
-def train(log: BanditLog, learner: Learner, seed: int, supported_only: bool = False) -> Trained:
+def train(
+    log: BanditLog,
+    learner: Learner,
+    seed: int,
+    supported_only: bool = False,
+    seconds: float = math.inf,
+) -> Trained:
     """Fit the encoder, tune the learner and refit its best candidate."""
     coding = first_look(log, seed)
     (space, menu), encoder = _menu(coding, supported_only), coding.encoder
@@ -89,10 +110,32 @@ def train(log: BanditLog, learner: Learner, seed: int, supported_only: bool = Fa
         list(track(in_parallel(code, batches(log, log.input_columns)), "Encoding"))
     )
     with one_blas_thread():
-        candidates = sorted(learner.tune(data.split(seed), seed), key=lambda c: -c.score)
+        candidates, scorer, notices = _fit_within(seconds, learner, data, seed)
+        best = candidates[0]
+        model = PolicyModel(
+            encoder.context, space, scorer, best.is_greedy, menu=menu, supported=supported
+        )
+        heeded = importance(model, data, seed)
+    is_doubtful = isinstance(learner, Auto) and best.score <= data.mean_reward
+    return Trained(model, candidates, len(data), heeded, notices, [_NO_GAIN] * is_doubtful)
+
+
+def _fit_within(
+    seconds: float, learner: Learner, data: Dataset, seed: int
+) -> tuple[list[Candidate], Scorer, list[Notice]]:
+    with budget.within(seconds) as whole:
+        with budget.within(_SEARCH_SHARE * seconds) as search:
+            candidates = sorted(learner.tune(data.split(seed), seed), key=lambda c: -c.score)
         best = candidates[0]
         scorer = best.refit(data)
-    model = PolicyModel(
-        encoder.context, space, scorer, best.is_greedy, menu=menu, supported=supported
-    )
-    return Trained(model, candidates, len(data))
+    notices = list(best.notices)
+    if search.has_cut or whole.has_cut:
+        message = f"The budget of {seconds:g} s ran out before the search was done."
+        if whole.has_cut and best.scorers:
+            scorer = best.scorers[
+                0
+            ]  # which is whole, where a fit that was cut short may be anything
+            message += " The policy was therefore not refitted with the validation rows."
+        message += " A rerun may differ, and a larger --budget may find a better policy."
+        notices.append(Notice("budget_spent", message))
+    return candidates, scorer, notices

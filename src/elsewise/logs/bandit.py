@@ -26,6 +26,7 @@ class Inputs:
     categorical: tuple[str, ...] = ()
     action_features: tuple[str, ...] = ()  # the action column among them is a per-action term
     position: str | None = None
+    time: str | None = None
 
 
 class BanditLog:

@@ -8,12 +8,14 @@ from elsewise.core.errors import InputError, require
 from elsewise.logs.source import Layout, Tally
 
 KEY = "elsewise-log"
-VERSION = 1
+VERSION = 2
 
 
 def metadata_of(layout: Layout, tally: Tally) -> dict[str, str]:
     counts = {"skipped": dict(tally.skipped), "remarks": dict(tally.remarks)}
-    described = {"version": VERSION, "layout": asdict(layout), **counts}
+    columns = {k: v for k, v in asdict(layout).items() if k != "time" or v is not None}
+    # The oldest version that can hold it, so that older readers open what they can.
+    described = {"version": 2 if "time" in columns else 1, "layout": columns, **counts}
     return {KEY: json.dumps(described | {"max_candidates": tally.max_candidates}, default=str)}
 
 

@@ -20,6 +20,7 @@ from elsewise.logs.offering import Offering
 from elsewise.logs.roles import Roles
 from elsewise.logs.source import FileOptions
 from elsewise.logs.table import Table
+from elsewise.logs.timeline import timed
 
 Names = str | Sequence[str] | None
 
@@ -45,6 +46,7 @@ def read(
     position: str | None = None,
     weight: str | None = None,
     unit: str | None = None,
+    time: str | None = None,
     format: str | None = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
@@ -80,6 +82,7 @@ def read(
         position: For a log with one row per slot: the column of the slot. It joins the context.
         weight: The column of event weights, for a down-sampled log.
         unit: The column of the user or session whose rows belong together.
+        time: The column of times, as dates or numbers. ``learn`` then judges on the latest rows.
         format: ``csv``, ``parquet``, ``jsonl``, ``vw``, ``vw-adf`` or ``dsjson``, where the file
             does not say.
         encoding: The encoding of a text file.
@@ -155,7 +158,9 @@ def read(
         bool(columns or inputs.action_features) or not estimate_propensity,
         "--estimate-propensity needs --context: every column that the logging policy looked at.",
     )
-    log = BanditLog(table, roles, offering, inputs)
+    time = time or layout.time
+    time = time and header.find(time, "Check --time.")
+    log = BanditLog(table, roles, offering, replace(inputs, time=time))
     if logger is not None and logger_propensity is not None:
         loggers = Loggers(table, roles, logger, logger_propensity)
         if isinstance(table, EventTable):
@@ -164,7 +169,9 @@ def read(
             refuse_leaks(replace(roles, propensity=name), columns, table.name)
         log = log.mapped(loggers.balance, [loggers.column, *loggers.columns])
         log.is_balanced = True
-    return log
+    if time and isinstance(table, EventTable):
+        table.of_chosen = [*table.of_chosen, time]
+    return timed(log, time) if time else log
 
 
 def _as_named(name: str, action: str) -> str:

@@ -46,6 +46,7 @@ class Layout:
     weight: str | None = None
     unit: str | None = None
     position: str | None = None
+    time: str | None = None
     context: Sequence[str] = ()
     categorical: Sequence[str] = ()
     action_features: Sequence[str] | None = None

@@ -1,6 +1,6 @@
 """Encoded contexts, and the encoded actions that go with them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -47,6 +47,22 @@ class Design:
         return type(self)(
             self.dense[rows], self.sparse[rows], self.offers and self.offers.take(rows)
         )
+
+    def pieces(self, size: int) -> Iterator[Self]:
+        """Runs of at most ``size`` rows. There is always one, though it may be empty."""
+        if len(self) <= size:
+            return iter([self])
+        return (self.take(slice(at, at + size)) for at in range(0, len(self), size))
+
+    def columns(self, wanted: Array) -> Array:
+        """Some features, listed in rising order, as a dense table."""
+        n_dense = self.dense.shape[1]
+        dense, scattered = wanted[wanted < n_dense], wanted[wanted >= n_dense] - n_dense
+        tables = [self.dense[:, dense], self.sparse[:, scattered].toarray()]
+        return np.ascontiguousarray(np.hstack(tables))
+
+    def squared_lengths(self) -> Array:
+        return np.square(self.dense).sum(axis=1) + self.sparse.power(2).sum(axis=1)
 
     def column_sums(self, row_weight: Array) -> Array:
         return np.concatenate([row_weight @ self.dense, row_weight @ self.sparse], axis=-1)

@@ -20,10 +20,10 @@ from elsewise.policies.encoder import FEATURES, Encoder
 from elsewise.policies.menu import Menu
 from elsewise.policies.model import PolicyModel
 from elsewise.policies.network import NetworkScorer
-from elsewise.policies.scorers import SCORERS
+from elsewise.policies.scorers import SCORERS, SINCE_VERSION_3
 
 FORMAT = "elsewise-policy"
-VERSION = 2
+VERSION = 3
 _MENU = "menu."
 
 
@@ -55,6 +55,8 @@ def _stored_design(arrays: dict[str, Array], n_actions: int, n_features: int) ->
 
 def _oldest_version(model: PolicyModel) -> str:
     """That can hold the policy, so that older readers open what they can."""
+    if type(model.scorer) in SINCE_VERSION_3:
+        return "3"
     has_vw = any(feature.kind == "vw" for feature in model.encoder.features)
     return "2" if model.menu or has_vw else "1"
 

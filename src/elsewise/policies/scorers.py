@@ -1,15 +1,18 @@
 """Scorers map features to one score per action. Each saves as a few named arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import ClassVar, Protocol, Self
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from elsewise.core.types import Array
+from elsewise.policies.bases import KernelScorer, TermsScorer
 from elsewise.policies.design import Design
+from elsewise.policies.forest import ForestScorer
 from elsewise.policies.network import NetworkScorer
 
 
@@ -86,6 +89,63 @@ class MLPScorer:
         return cls([arrays[f"layer_{index}"] for index in range(max(len(arrays), 1))])
 
 
-SCORERS: dict[str, type[Scorer]] = {
-    scorer.kind: scorer for scorer in (LinearScorer, MLPScorer, NetworkScorer)
+LINKS: dict[str, Callable[[Array], Array]] = {
+    "identity": lambda scores: np.where(scores > -np.inf, scores, 0.0),  # that pads candidates
+    "sigmoid": expit,
+    "softmax": partial(softmax, axis=1),
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A scorer whose scores, through the ``link``, rise in line with the reward."""
+
+    scorer: Scorer
+    link: str
+
+    def table(self, design: Design) -> Array:
+        return LINKS[self.link](design.per_action(self.scorer.scores(design)))
+
+
+@dataclass(frozen=True, eq=False)
+class EnsembleScorer:
+    """A weighted sum of its members' tables."""
+
+    members: Sequence[Member]
+    shares: Array
+    kind: ClassVar[str] = "ensemble"
+
+    def __post_init__(self) -> None:
+        shapes = {member.scorer.shape for member in self.members}
+        if len(shapes) != 1 or any(member.link not in LINKS for member in self.members):
+            raise ValueError("its members do not fit each other")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.members[0].scorer.shape
+
+    def scores(self, design: Design) -> Array:
+        pairs = zip(self.shares, self.members, strict=True)
+        return np.sum([share * member.table(design) for share, member in pairs], axis=0)
+
+    def arrays(self) -> dict[str, Array]:
+        return {"shares": self.shares} | {
+            f"{index}.{member.scorer.kind}.{member.link}.{name}": array
+            for index, member in enumerate(self.members)
+            for name, array in member.scorer.arrays().items()
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+        members = []
+        for index in range(len(arrays["shares"])):
+            names = [name.split(".", 3) for name in arrays if name.startswith(f"{index}.")]
+            ((kind, link),) = {(kind, link) for _, kind, link, _ in names}
+            own = {name[3]: arrays[".".join(name)] for name in names}
+            members.append(Member(SCORERS[kind].from_arrays(own), link))
+        return cls(members, arrays["shares"])
+
+
+_FIRST: list[type[Scorer]] = [LinearScorer, MLPScorer, NetworkScorer]
+SINCE_VERSION_3: list[type[Scorer]] = [KernelScorer, TermsScorer, ForestScorer, EnsembleScorer]
+SCORERS = {scorer.kind: scorer for scorer in (*_FIRST, *SINCE_VERSION_3)}

@@ -1,0 +1,79 @@
+"""What ``learn`` returns."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from elsewise.core.display import Block, Displayed, Grid
+from elsewise.core.results import Evaluation, Notice, Outcome, warning_lines
+from elsewise.policies.policy import Policy
+from elsewise.policies.rules import Rule
+
+_CONCLUSIONS = {
+    "better": "Verdict: better. The learned policy beats the logging policy on the held-out rows.",
+    "worse": "Verdict: worse. The learned policy loses to the logging policy; do not ship it.",
+    "cannot tell": "Verdict: cannot tell. Nothing is shown to beat the logging policy on the "
+    "held-out rows.",
+}
+_FEATURES_SHOWN = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Displayed):
+    """A learned policy, and its verdict.
+
+    Attributes:
+        policy: Trained on all rows but the held-out ones, so the verdict is about this very policy.
+        evaluation: On the held-out rows; ``None`` with ``holdout=0``.
+        method: The learner that was used, or that ``auto`` chose.
+        settings: Its settings, as given or tuned. An ensemble's are its members' weights.
+        leaderboard: Each learner tried, with its pessimistic value on validation rows.
+        warnings: About the training. Those about the verdict are in ``evaluation``.
+        importance: For each feature, the share of decisions that change when it is shuffled.
+        rules: Of a policy tree: each has ``conditions`` and an ``action``.
+    """
+
+    policy: Policy
+    evaluation: Evaluation | None
+    method: str
+    settings: dict[str, float | None]
+    leaderboard: list[tuple[str, float]]
+    training_rows: int
+    warnings: list[Notice]
+    outcome: Outcome
+    importance: dict[str, float] = field(default_factory=dict)
+    rules: list[Rule] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        judged = self.evaluation.to_dict() if self.evaluation else {"rows": 0, "targets": []}
+        return judged | {
+            "method": self.method,
+            "settings": self.settings,
+            "training_rows": self.training_rows,
+            "leaderboard": [{"method": name, "score": score} for name, score in self.leaderboard],
+            "importance": self.importance,
+            "rules": [asdict(rule) for rule in self.rules],
+            "warnings": [asdict(notice) for notice in self.warnings],
+        }
+
+    def _explanation(self) -> Block:
+        if self.rules:
+            rows = [[" and ".join(r.conditions) or "always", str(r.action)] for r in self.rules]
+            return Grid(["if", "then"], rows)
+        rows = [[name, f"{share:.1%}"] for name, share in self.importance.items() if share]
+        if not rows:
+            return "Shuffling any one feature changed none of its likeliest choices."
+        return Grid(["feature", "decisions that change if it is shuffled"], rows[:_FEATURES_SHOWN])
+
+    def _blocks(self) -> list[Block]:
+        settings = ", ".join(f"{k} {v:.4g}" for k, v in self.settings.items() if v is not None)
+        blocks: list[Block] = [
+            f"Learned with {self.method} from {self.training_rows:,} rows ({settings})."
+        ]
+        if len(self.leaderboard) > 1:
+            rows = [[name, f"{self.outcome.own(score):.4g}"] for name, score in self.leaderboard]
+            blocks.append(Grid(["method", f"pessimistic {self.outcome.name} in validation"], rows))
+        blocks += [self._explanation(), *warning_lines(self.warnings)]
+        if self.evaluation is None:
+            return [*blocks, "No rows were held out, so there is no verdict."]
+        verdict = self.evaluation.targets[0].verdict
+        return [*blocks, *self.evaluation._blocks(), _CONCLUSIONS[verdict]]

@@ -1,0 +1,153 @@
+"""The default search: cheap candidates first, and costly ones only where those point to them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from elsewise.core.progress import track
+from elsewise.learning import budget, crm, scoring
+from elsewise.learning.additive import additive_candidate, tune_additive
+from elsewise.learning.dataset import Fold
+from elsewise.learning.doubly_robust import tune_robust
+from elsewise.learning.label_sets import rescored
+from elsewise.learning.leaderboard import Entry, Leaderboard
+from elsewise.learning.regression import tune_regression
+from elsewise.learning.selection import Candidate, Yardstick
+
+_ENOUGH_EVENTS = 1000  # validation rows with an unusual reward
+_POLICY_CELLS = 1 << 21  # rows times scores, for the objectives that score every action
+_KERNEL_HEADWAY, _TREE_HEADWAY = 0.6, 0.15
+_CLEARLY = 2.0  # standard errors
+
+Searches = Callable[[Sequence[Fold]], Sequence[crm.Search]]
+
+
+def _enough(folds: Sequence[Fold]) -> Sequence[Fold]:
+    n_events = int(folds[0].validation.is_unusual.sum())
+    return folds[: math.ceil(_ENOUGH_EVENTS / max(n_events, 1))]
+
+
+class _Search:
+    def __init__(self, folds: Sequence[Fold], seed: int, searches: Searches) -> None:
+        self._folds, self._seed, self._searches = folds, seed, searches
+        self._data, self.board = folds[0].training, Leaderboard(folds)
+        n_rows = max(_POLICY_CELLS // max(self._data.n_scores, 16), 10_000) // len(folds)
+        self._few = [fold.thinned(n_rows) for fold in folds]
+        self._regression = tune_regression(folds)
+        linear = scoring.regression_candidate(self._regression, folds)
+        self._linear = {"regression": self.board.add(linear)}
+
+    def steps(self) -> Iterator[Callable[[], object]]:
+        """Each is planned once those before it have run."""
+        yield partial(self._softmax, "likelihood", self._folds)
+        yield partial(self._softmax, "exclusive", self._few)
+        yield self._terms
+        objectives = self._promising()
+        if not scoring.obstacle("kernel", self._data):
+            yield from (partial(self._kernels, objective) for objective in objectives)
+        if not scoring.obstacle("trees", self._data):
+            yield from (partial(self._trees, objective) for objective in objectives)
+        yield self._counterfactual
+
+    def _softmax(self, objective: str, folds: Sequence[Fold]) -> None:
+        self._linear[objective] = self.board.add(scoring.fit_linear(objective, folds))
+
+    def _promising(self) -> list[str]:
+        """The objective that predicts best, and the one whose policy does."""
+        by_fit = min(self._linear, key=lambda o: self.board.fit_of(self._linear[o]).error)
+        ranked = [c.method for c in self.board.standings() if c.method in self._linear]
+        return list(dict.fromkeys([by_fit, *ranked]))[:2]
+
+    def _terms(self) -> None:
+        if expansion := scoring.find_terms(self._regression, self._folds[0]):
+            tune = partial(scoring.fit_linear, "regression")
+            self.board.add(scoring.fit_expanded(tune, expansion, self._folds, 8))
+
+    def _kernel(
+        self, objective: str, reach: float, n_landmarks: int, given: dict[str, float] | None = None
+    ) -> Entry:
+        tune = partial(scoring.fit_linear, objective, given=given)
+        width = scoring.scores_per_row(objective, self._data)
+        return self.board.add(
+            scoring.fit_kernel(tune, self._folds, width, reach, n_landmarks, self._seed)
+        )
+
+    def _better(self, one: Entry, other: Entry) -> Entry:
+        """Keep whichever predicts better."""
+        kept, lost = sorted([one, other], key=lambda entry: self.board.fit_of(entry).error)
+        self.board.remove(lost)
+        return kept
+
+    def _headway(self, entry: Entry, objective: str) -> float:
+        """How much of the way it has come, from the linear model to the best predictor so far."""
+        start, own = (self.board.fit_of(each).error for each in (self._linear[objective], entry))
+        return (start - own) / max(start - self.board.least_error, 1e-300)
+
+    def _kernels(self, objective: str) -> None:
+        """Settings are tuned on a few landmarks, which also show whether more would repay."""
+        fit_of, (widest, *narrower) = self.board.fit_of, scoring.REACHES
+        best = self._kernel(objective, widest, scoring.FEW_LANDMARKS)
+        if fit_of(self._linear[objective]).lead(fit_of(best)) > _CLEARLY:
+            return
+        for reach in narrower:
+            if budget.is_spent():
+                return
+            trial = self._kernel(objective, reach, scoring.FEW_LANDMARKS)
+            if (best := self._better(best, trial)) is not trial:
+                break
+        found = best.candidate.settings
+        has_more = found["landmarks"] == scoring.FEW_LANDMARKS and not budget.is_spent()
+        if has_more and self._headway(best, objective) > _KERNEL_HEADWAY:
+            self._better(best, self._kernel(objective, found["reach"], scoring.LANDMARKS, found))
+
+    def _trees(self, objective: str) -> None:
+        earlier, base = None, self._linear[objective].candidate
+        for candidate in scoring.fit_trees(base, self._folds, self._seed):
+            if not candidate.settings["rounds"]:
+                return
+            entry = self.board.add(candidate)
+            if earlier:
+                self.board.remove(earlier)
+            if self._headway(earlier := entry, objective) < _TREE_HEADWAY:
+                return
+
+    def _counterfactual(self) -> None:
+        """These are costly and much alike, so the others follow POEM only if it is near the top."""
+        tuner = crm.Tuner(self._few, self._seed)
+        first, *others = self._searches(self._few)
+        self.board.add(tuner.tune(first))
+        if self._data.has_listed_actions and not budget.is_spent():
+            self.board.add(tune_robust(self._regression, self._few, None, _POLICY_CELLS))
+        scores = {candidate.method: candidate.score for candidate in self.board.standings()}
+        if scores[first.method] >= max(scores.values()) - _CLEARLY * Yardstick(self._folds).noise:
+            for search in others:
+                if not budget.is_spent():
+                    self.board.add(tuner.tune(search))
+
+
+def _label_sets(folds: Sequence[Fold], seed: int, searches: Searches) -> list[Candidate]:
+    linear, additive = tune_regression(folds), tune_additive(folds)
+    candidates = [scoring.regression_candidate(linear, folds), additive_candidate(additive, folds)]
+    tuner = crm.Tuner(folds, seed)
+    for search in track(searches(folds), "Learning"):
+        if not budget.is_spent():
+            candidates.append(tuner.tune(search))
+    return rescored(candidates, [linear.models, additive.models], folds)
+
+
+@dataclass(frozen=True)
+class AutoSearch:
+    searches: Searches  # of the counterfactual objectives, with POEM's first
+
+    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+        if folds[0].training.has_label_sets:
+            candidates = _label_sets(folds, seed, self.searches)
+        else:
+            search = _Search(_enough(folds), seed, self.searches)
+            for step in track(search.steps(), "Searching"):
+                if budget.is_spent():
+                    break
+                step()
+            candidates = search.board.standings()
+        return [replace(c, method="linear") if c.method == "regression" else c for c in candidates]

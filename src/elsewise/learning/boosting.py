@@ -1,0 +1,216 @@
+"""Boosted trees, grown by LightGBM and kept as plain arrays. Each action has trees of its own."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import lightgbm
+import numpy as np
+from scipy import sparse
+from scipy.special import log_softmax
+
+from elsewise.actions.distributions import pick
+from elsewise.core.types import Array
+from elsewise.learning import budget
+from elsewise.learning.dataset import Dataset, Fold
+from elsewise.learning.likelihood import Goal, validation_loss
+from elsewise.learning.losses import Logistic, Squared
+from elsewise.learning.selection import Candidate, greedy_candidate
+from elsewise.policies.design import Design
+from elsewise.policies.forest import LEAF, ForestScorer
+from elsewise.policies.scorers import Scorer
+
+_PARAMETERS = {
+    "objective": "none",
+    "learning_rate": 0.2,
+    "num_leaves": 16,
+    "min_data_in_leaf": 5,
+    "min_data_in_bin": 1,
+    "min_sum_hessian_in_leaf": 0.1,
+    "lambda_l2": 1.0,
+    "max_delta_step": 2.0,
+    "feature_fraction_bynode": 0.5,
+    "extra_trees": True,
+    "max_bin": 63,
+    "use_missing": False,
+    "force_col_wise": True,
+    "num_threads": 1,  # so that the trees are the same on any machine
+    "verbosity": -1,
+}
+_FIRST_ROUNDS, _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 6, 200, 10, 3e-3
+
+
+def _matrix(design: Design) -> Any:
+    if not design.sparse.shape[1]:
+        return design.dense
+    return sparse.csr_matrix(sparse.hstack([sparse.csr_array(design.dense), design.sparse]))
+
+
+class _Booster:
+    """Trees on top of the ``start`` scores, of the training rows and then the validation rows."""
+
+    def __init__(self, designs: Sequence[Design], starts: Sequence[Array], seed: int) -> None:
+        self._width, self._starts = starts[0].shape[1], starts
+        parameters = _PARAMETERS | {"num_class": self._width, "seed": seed % 2**31}
+        no_labels = np.zeros(len(designs[0]))  # the slopes stand in for them
+        training = lightgbm.Dataset(_matrix(designs[0]), no_labels, params=parameters)
+        self._booster = lightgbm.Booster(parameters, training)
+        self._can_split = any(map(training.feature_num_bin, range(training.num_feature())))
+        self._held = _matrix(designs[1]) if len(designs) > 1 and len(designs[1]) else None
+        self.held_out = starts[-1].copy()
+
+    def grow(self, slopes: Callable[[Array], tuple[Array, Array]]) -> None:
+        def objective(added: Array, _: Any) -> tuple[Array, Array]:
+            gradient, bend = slopes(self._starts[0] + added.reshape(-1, self._width))
+            return gradient.reshape(added.shape), bend.reshape(added.shape)
+
+        n_rounds = self.n_rounds
+        if self._can_split:
+            self._booster.update(fobj=objective)
+        if self._held is not None and self.n_rounds > n_rounds:
+            added: Any = self._booster.predict(self._held, n_rounds, 1, True, num_threads=1)
+            self.held_out += added.reshape(self.held_out.shape)
+
+    @property
+    def n_rounds(self) -> int:
+        return self._booster.current_iteration()
+
+    def trees(self, n_rounds: int) -> list[dict[str, str]]:
+        text = self._booster.model_to_string(n_rounds) if n_rounds else ""
+        blocks = text.partition("end of trees")[0].split("Tree=")[1:]
+        return [dict(re.findall(r"(\w+)=(.*)", block)) for block in blocks]
+
+
+def _forest(start: Array, trees: Sequence[tuple[int, dict[str, str]]]) -> ForestScorer:
+    """From each tree's action, and its lines in LightGBM's text format."""
+    nothing = np.zeros(0, dtype=np.int32)
+    roots, parts, n_nodes = [], [(nothing, np.zeros(0), nothing.reshape(0, 2))], 0
+    for action, tree in trees:
+        feature, threshold, left, right, leaves = (
+            np.array(tree[key].split(), dtype=float)
+            for key in ("split_feature", "threshold", "left_child", "right_child", "leaf_value")
+        )
+        # There, leaf i is the child -1 - i. Here, the leaves follow the branches.
+        children = np.column_stack([left, right])
+        children = n_nodes + np.where(children < 0, len(feature) - 1 - children, children)
+        links = np.vstack([children, np.full((len(leaves), 2), action)])
+        feature = np.append(feature, np.full(len(leaves), LEAF))
+        parts.append((feature, np.append(threshold, leaves), links))
+        roots.append(n_nodes)
+        n_nodes += len(feature)
+    feature, value, links = map(np.concatenate, zip(*parts, strict=True))
+    first = np.array(roots, dtype=np.int32)
+    return ForestScorer(start, first, feature.astype(np.int32), value, links.astype(np.int32))
+
+
+class Growth(Protocol):
+    """A forest that grows on the first of its data sets, and is judged on the second."""
+
+    def grow(self) -> None: ...
+
+    def loss(self) -> float: ...
+
+    def forest(self, n_rounds: int) -> ForestScorer: ...
+
+
+class SoftmaxGrowth:
+    def __init__(self, goal: Goal, seed: int, start: Array, parts: Sequence[Dataset]) -> None:
+        self._goal, self._start, self._parts = goal, start, [goal.rows(part) for part in parts]
+        designs = [part.design for part in self._parts]
+        self._booster = _Booster(designs, [d @ start.astype(float) for d in designs], seed)
+
+    def _slopes(self, scores: Array) -> tuple[Array, Array]:
+        data, table = self._parts[0], log_softmax(scores, axis=1)
+        slope = self._goal.loss.each(pick(table, data.action), data.records)[1]
+        chances, slope = np.exp(table), slope[:, None] * data.records.event_weight[:, None]
+        gradient = -slope * chances
+        gradient[np.arange(len(data)), data.action] += slope[:, 0]
+        return gradient, np.abs(slope) * chances * (1 - chances) + 1e-9
+
+    def grow(self) -> None:
+        self._booster.grow(self._slopes)
+
+    def loss(self) -> float:
+        held = self._parts[1]
+        log_prob = pick(log_softmax(self._booster.held_out, axis=1), held.action)
+        return validation_loss(self._goal, log_prob, held.records)
+
+    def forest(self, n_rounds: int) -> ForestScorer:
+        trees, width = self._booster.trees(n_rounds), self._start.shape[1]
+        return _forest(self._start, [(at % width, tree) for at, tree in enumerate(trees)])
+
+
+class RegressionGrowth:
+    def __init__(
+        self, link: Logistic | Squared, seed: int, start: Array, parts: Sequence[Dataset]
+    ) -> None:
+        self._link, self._start, self._actions = link, start, []
+        for action in np.unique(parts[0].action):
+            rows = [np.flatnonzero(part.action == action) for part in parts]
+            designs = [part.design.take(own) for part, own in zip(parts, rows, strict=True)]
+            records = [part.records.take(own) for part, own in zip(parts, rows, strict=True)]
+            starts = [design @ start[:, [action]].astype(float) for design in designs]
+            self._actions.append((action, _Booster(designs, starts, seed), records))
+
+    def _slopes(self, records: Any, scores: Array) -> tuple[Array, Array]:
+        output = scores[:, 0]
+        slope, bend = self._link.each(output, records)[1], self._link.bend(output)
+        return slope * records.event_weight, bend * records.event_weight
+
+    def grow(self) -> None:
+        for _, booster, records in self._actions:
+            booster.grow(partial(self._slopes, records[0]))
+
+    def loss(self) -> float:
+        return sum(
+            float(self._link.each(booster.held_out[:, 0], held)[0] @ held.event_weight)
+            for _, booster, (_, held) in self._actions
+        )
+
+    def forest(self, n_rounds: int) -> ForestScorer:
+        trees = [(a, tree) for a, booster, _ in self._actions for tree in booster.trees(n_rounds)]
+        return _forest(self._start, trees)
+
+
+def tune_boosting(
+    base: Candidate,
+    growth: Callable[[Array, Sequence[Dataset]], Growth],
+    folds: Sequence[Fold],
+    most_rows: int,
+) -> Iterator[Candidate]:
+    """Add trees to a linear candidate for as long as the loss on validation rows falls.
+
+    A first candidate comes after a few rounds, so that a search can give up on it.
+    """
+    growths = [
+        growth(scorer.arrays()["weights"], [fold.training, fold.validation])
+        for scorer, fold in zip(base.scorers, folds, strict=True)
+    ]
+
+    def refit(n_rounds: int, data: Dataset) -> Scorer:
+        whole = growth(base.refit(data).arrays()["weights"], [data.thinned(most_rows)])
+        for _ in range(n_rounds):
+            if not budget.is_spent():
+                whole.grow()
+        return whole.forest(n_rounds)
+
+    def best_so_far() -> Candidate:
+        n_rounds = int(np.argmin(losses))
+        forests = [each.forest(n_rounds) for each in growths]
+        method, settings = f"{base.method}:scorer=trees", base.settings | {"rounds": n_rounds}
+        again = partial(refit, n_rounds)
+        return greedy_candidate(method, settings, forests, again, folds, base.link)
+
+    losses = [sum(each.loss() for each in growths)]
+    while len(losses) <= _MOST_ROUNDS and not budget.is_spent():
+        for each in growths:
+            each.grow()
+        losses.append(sum(each.loss() for each in growths))
+        if min(losses) > (1 - _LEAST_GAIN) * min(losses[:-_PATIENCE], default=np.inf):
+            break
+        if len(losses) > _FIRST_ROUNDS and np.argmin(losses) == 0:
+            break
+        if len(losses) == _FIRST_ROUNDS + 1:
+            yield best_so_far()
+    yield best_so_far()

@@ -1,0 +1,158 @@
+"""Further features, on which any linear learner can be run."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtri
+
+from elsewise.core.batch import rows_per_batch
+from elsewise.core.types import Array
+from elsewise.learning.dataset import Dataset
+from elsewise.learning.selection import Candidate
+from elsewise.policies.bases import KernelScorer, TermsScorer
+from elsewise.policies.design import Design
+from elsewise.policies.scorers import Scorer
+
+_MOST_CELLS = 1 << 26  # of the expanded rows that a model is fitted on
+_PROBE_ROWS = 20_000
+_TAIL = 0.001
+_NO_WEIGHTS = np.zeros((0, 0))
+_KERNEL_ENERGY = 16.0  # as of that many standardised features, so that the same penalties suit
+_MOST_PAIRED, _MOST_TERMS = 48, 128
+_KNOTS = (0.2, 0.5, 0.8)
+_FALSE_DISCOVERIES = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """Learners see the basis's dense features times ``mixing``, which conditions them well."""
+
+    basis: KernelScorer | TermsScorer
+    mixing: Array
+
+    @property
+    def most_rows(self) -> int:
+        return _MOST_CELLS // self.mixing.shape[1]
+
+    def apply(self, data: Dataset) -> Dataset:
+        mixing, at = self.mixing.astype(np.float32), 0
+        dense = np.empty((len(data), mixing.shape[1]), dtype=np.float32)
+        for piece in data.design.pieces(rows_per_batch(4 * len(mixing))):
+            expanded = self.basis.expand(piece).dense.astype(np.float32)
+            np.matmul(expanded, mixing, out=dense[at : at + len(piece)])
+            at += len(piece)
+        is_kernel = isinstance(self.basis, KernelScorer)
+        scattered = data.design.sparse[:, :0] if is_kernel else data.design.sparse
+        return replace(data, design=Design(dense, scattered, data.design.offers))
+
+    def scorer(self, linear: Scorer) -> Scorer:
+        dense, scattered = np.split(linear.arrays()["weights"], [self.mixing.shape[1]])
+        return replace(self.basis, weights=np.vstack([self.mixing @ dense, scattered]))
+
+    def lifted(self, candidate: Candidate, **settings: float) -> Candidate:
+        """Turn a candidate for expanded rows into one for plain rows."""
+
+        def refit(data: Dataset) -> Scorer:
+            return self.scorer(candidate.refit(self.apply(data.thinned(self.most_rows))))
+
+        return replace(
+            candidate,
+            method=f"{candidate.method}:scorer={self.basis.kind}",
+            settings=candidate.settings | settings,
+            scorers=[self.scorer(scorer) for scorer in candidate.scorers],
+            refit=refit,
+        )
+
+
+def _probe(data: Dataset, n_rows: int, seed: int = 0) -> Design:
+    return data.design.take(np.random.default_rng(seed).permutation(len(data))[:n_rows])
+
+
+def _limits(design: Design) -> tuple[Array, Array]:
+    """Each dense feature's range without its tails, unless those are all that it has."""
+    dense = design.dense.astype(np.float64)
+    low, high = np.quantile(dense, [_TAIL, 1 - _TAIL], axis=0)
+    is_flat = low == high
+    return np.where(is_flat, dense.min(axis=0), low), np.where(is_flat, dense.max(axis=0), high)
+
+
+def kernel_features(data: Dataset, reach: float, n_landmarks: int, seed: int) -> Expansion:
+    """Nyström features of a Gaussian kernel (Williams and Seeger, 2001).
+
+    Every feature is scaled to a range of 1, as one-hot ones have. Similarity falls to 1/e at
+    ``reach`` times the usual squared distance between two rows.
+    """
+    probe = _probe(data, _PROBE_ROWS, seed)
+    low, high = _limits(probe)
+    scale = np.ones(probe.n_features)
+    scale[: len(low)] = (high > low) / np.where(high > low, high - low, 1)
+    basis = KernelScorer(_NO_WEIGHTS, low, high, scale, np.zeros((0, len(scale))))
+    distinct = np.sort(np.unique(probe.signature(), return_index=True)[1])
+    chosen = probe.take(distinct[:n_landmarks])
+    landmarks = basis.scaled(chosen).columns(np.arange(len(scale)))
+    unit = np.sqrt(2 * reach * landmarks.var(axis=0).sum()) or 1.0
+    basis = replace(basis, scale=scale / unit, landmarks=landmarks / unit)
+    among = basis.expand(chosen).dense[:, 1:]
+    mean = among.mean(axis=0)
+    spectrum, axes = np.linalg.eigh(among - mean - mean[:, None] + mean.mean())
+    kept = spectrum > max(1e-5 * spectrum[-1], 1e-9)
+    energy = spectrum[kept].sum() / len(chosen)
+    projection = axes[:, kept] * np.sqrt(_KERNEL_ENERGY / (energy * spectrum[kept]))
+    mixing = np.zeros((1 + len(chosen), 1 + kept.sum()))
+    mixing[0, 0], mixing[0, 1:], mixing[1:, 1:] = 1, -mean @ projection, projection
+    return Expansion(basis, mixing)
+
+
+def _all_terms(probe: Design, relevance: Array) -> TermsScorer:
+    low, high = _limits(probe)
+    varying = np.flatnonzero(low < high)
+    used = np.sort(varying[np.argsort(-relevance[varying], kind="stable")[:_MOST_PAIRED]])
+    pairs = used[np.transpose(np.triu_indices(len(used)))]
+    knots = np.quantile(probe.dense[:, used], _KNOTS, axis=0).ravel().astype(np.float64)
+    return TermsScorer(_NO_WEIGHTS, low, high, pairs, np.tile(used, len(_KNOTS)), knots)
+
+
+def _apart_from_linear(basis: TermsScorer, probe: Design) -> Expansion:
+    """Each term less what the plain features explain of it, and standardised."""
+    plain, terms = np.hsplit(basis.expand(probe).dense, [len(basis.low)])
+    explained = np.linalg.lstsq(plain.T @ plain, plain.T @ terms, rcond=1e-10)[0]
+    spread = (terms - plain @ explained).std(axis=0)
+    scale = (spread > 1e-3) / np.maximum(spread, 1e-3)
+    mixing = np.eye(basis.n_dense)
+    mixing[:, len(basis.low) :] = np.vstack([-explained, np.eye(len(scale))]) * scale
+    return Expansion(basis, mixing)
+
+
+def screened_terms(data: Dataset, residual: Array, relevance: Array) -> Expansion | None:
+    """The products and hinges that explain a linear model's residuals, beyond chance.
+
+    Each term gets a score test for each action, and their sum is chi-squared. Pooling the actions
+    finds a term long before any one action's rows would show it.
+    """
+    probe = _probe(data, _PROBE_ROWS // 4)
+    every = _apart_from_linear(_all_terms(probe, relevance), probe)
+    basis, n_plain = every.basis, len(every.basis.low)
+    assert isinstance(basis, TermsScorer)
+    weighted = residual * data.event_weight
+    group: Any = data.action if data.space.ids else np.zeros(len(data), dtype=np.intp)
+    sums = np.zeros((2, group.max() + 1, basis.n_dense - n_plain))
+    size = rows_per_batch(basis.n_dense)
+    for rows in np.array_split(np.argsort(group, kind="stable"), 1 + len(data) // size):
+        scores = every.apply(data.take(rows)).design.dense[:, n_plain:] * weighted[rows, None]
+        present, starts = np.unique(group[rows], return_index=True)
+        sums[:, present] += [np.add.reduceat(power, starts) for power in (scores, scores**2)]
+    statistic = (sums[0] ** 2 / np.maximum(sums[1], 1e-300)).sum(axis=0)
+    order = np.argsort(-statistic, kind="stable")
+    # Benjamini and Hochberg's rule.
+    levels = _FALSE_DISCOVERIES * np.arange(1, len(order) + 1) / max(len(order), 1)
+    passes = np.flatnonzero(statistic[order] > chdtri(len(np.unique(group)), levels))
+    if not len(passes):
+        return None
+    kept = np.sort(order[: min(passes[-1] + 1, _MOST_TERMS)])
+    paired, hinged = kept[kept < len(basis.pairs)], kept[kept >= len(basis.pairs)]
+    hinged = hinged - len(basis.pairs)
+    basis = replace(
+        basis, pairs=basis.pairs[paired], hinged=basis.hinged[hinged], knots=basis.knots[hinged]
+    )
+    return _apart_from_linear(basis, probe)

@@ -1,0 +1,128 @@
+"""Each objective that predicts rewards, with each kind of scorer."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from elsewise.core.errors import require
+from elsewise.learning.dataset import Dataset, Fold
+from elsewise.learning.expansions import Expansion, kernel_features, screened_terms
+from elsewise.learning.likelihood import Exclusive, Goal, Rewarded, tune_softmax
+from elsewise.learning.regression import TunedRegression, reward_link, tune_regression
+from elsewise.learning.selection import Candidate, climb, greedy_candidate
+
+FEW_LANDMARKS, LANDMARKS = 300, 1200
+REACHES = (1.5, 0.5, 0.17)
+_MOST_KERNEL_INPUTS = 2000
+_MOST_TREE_INPUTS, _MOST_TREE_ACTIONS = 20_000, 256
+_EXPANDED_WORK = 1 << 28  # rows times features times scores, in one gradient
+_TREE_WORK = 1 << 24  # the same, in one round
+_SCREENED_ROWS = 100_000
+
+Tune = Callable[[Sequence[Fold]], Candidate]
+
+
+def regression_candidate(tuned: TunedRegression, folds: Sequence[Fold]) -> Candidate:
+    scorers, link = [model.scorer() for model in tuned.models], tuned.models[0].link.link
+    settings = {"l2": tuned.l2}
+    return greedy_candidate(
+        "regression", settings, scorers, lambda data: tuned.refit(data).scorer(), folds, link
+    )
+
+
+def _goal(objective: str, data: Dataset, settings: Mapping[str, float]) -> Goal:
+    if objective == "likelihood":
+        return Rewarded.of(data)
+    return replace(Exclusive.of(data), **{k: settings[k] for k in ("miss", "hit") if k in settings})
+
+
+def fit_linear(
+    objective: str, folds: Sequence[Fold], given: Mapping[str, Any] | None = None
+) -> Candidate:
+    """``given`` are settings to keep, such as those that a like candidate was tuned to."""
+    given = given or {}
+    if objective == "regression":
+        return regression_candidate(tune_regression(folds, given.get("l2")), folds)
+    goal = _goal(objective, folds[0].training, given)
+    return tune_softmax(objective, goal, folds, given.get("l2"))
+
+
+def obstacle(scorer: str, data: Dataset) -> str | None:
+    """Why these rows cannot have this scorer."""
+    n_features = data.design.n_features - 1
+    most = {"kernel": _MOST_KERNEL_INPUTS, "trees": _MOST_TREE_INPUTS}.get(scorer, np.inf)
+    if not 0 < n_features <= most:
+        return f"the context has {n_features:,} features, and it takes from 1 to {most:,}"
+    if scorer != "kernel" and data.has_label_sets:
+        return "the actions are sets of labels"
+    if scorer == "trees" and data.design.offers:
+        return "the actions have features or change from event to event"
+    if scorer == "trees" and len(data.space) > _MOST_TREE_ACTIONS:
+        return f"there are more than {_MOST_TREE_ACTIONS} actions"
+    return None
+
+
+def scores_per_row(objective: str, data: Dataset) -> int:
+    """Regression scores the logged action alone, which takes as long as several in a table."""
+    return 16 if objective == "regression" else max(data.n_scores // 2, 16)
+
+
+def fit_expanded(
+    tune: Tune, expansion: Expansion, folds: Sequence[Fold], width: int, **settings: float
+) -> Candidate:
+    n_rows = _EXPANDED_WORK // (width * expansion.mixing.shape[1]) // len(folds)
+    expanded = [fold.thinned(max(n_rows, 2000)).mapped(expansion.apply) for fold in folds]
+    return expansion.lifted(tune(expanded), **settings)
+
+
+def fit_kernel(
+    tune: Tune, folds: Sequence[Fold], width: int, reach: float, n_landmarks: int, seed: int
+) -> Candidate:
+    expansion = kernel_features(folds[0].training, reach, n_landmarks, seed)
+    n_found = expansion.basis.n_dense - 1
+    return fit_expanded(tune, expansion, folds, width, reach=reach, landmarks=n_found)
+
+
+def find_terms(tuned: TunedRegression, fold: Fold) -> Expansion | None:
+    data, model = fold.training.thinned(_SCREENED_ROWS), tuned.models[0]
+    relevance = np.square(model.theta[: data.design.dense.shape[1]]).sum(axis=1)
+    return screened_terms(data, data.reward - model.logged(data), relevance)
+
+
+def fit_trees(base: Candidate, folds: Sequence[Fold], seed: int) -> Iterator[Candidate]:
+    """On top of a linear candidate, with its objective."""
+    from elsewise.learning import boosting  # LightGBM is slow to load
+
+    data = folds[0].training
+    entries = data.design.dense.shape[1] + data.design.sparse.nnz // len(data)
+    n_rows = _TREE_WORK // max(entries, 16) // (8 if base.method == "regression" else data.n_scores)
+    n_rows = min(max(n_rows, 2000), _SCREENED_ROWS)
+    thinned = [fold.thinned(n_rows // len(folds) + 2000) for fold in folds]
+    if base.method == "regression":
+        growth = partial(boosting.RegressionGrowth, reward_link(folds[0]), seed)
+        return boosting.tune_boosting(base, growth, thinned, n_rows)
+    goal = _goal(base.method, thinned[0].training, base.settings)
+    return boosting.tune_boosting(
+        base, partial(boosting.SoftmaxGrowth, goal, seed), thinned, n_rows
+    )
+
+
+def with_scorer(scorer: str, tune: Tune, folds: Sequence[Fold], seed: int) -> Candidate:
+    """Run any linear learner on the features of this scorer."""
+    if scorer == "linear":
+        return tune(folds)
+    data = folds[0].training
+    reason = obstacle(scorer, data)
+    require(reason is None, f"scorer={scorer} cannot be used: {reason}. Leave it out.")
+    width = scores_per_row("", data)
+    if scorer == "kernel":
+        trials = (fit_kernel(tune, folds, width, reach, FEW_LANDMARKS, seed) for reach in REACHES)
+        reach = climb(trials, lambda candidate: candidate.score, patience=1).settings["reach"]
+        return fit_kernel(tune, folds, width, reach, LANDMARKS, seed)
+    if scorer == "trees":
+        return [*fit_trees(tune(folds), folds, seed)][-1]
+    terms = find_terms(tune_regression(folds[:1]), folds[0])
+    return fit_expanded(tune, terms, folds, width) if terms else tune(folds)
