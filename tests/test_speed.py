@@ -1,0 +1,54 @@
+"""The benchmark command keeps working. Nothing here depends on how long anything takes."""
+
+import sys
+
+import pytest
+import speed
+from workloads.measuring import Bench, Row, require_agreement
+
+
+def row(work="a", ours=1.0, theirs=4.0, **target):
+    theirs = theirs and {"seconds": theirs}
+    return Row(work=work, peer="p", ours={"seconds": ours}, theirs=theirs, **target)
+
+
+@pytest.mark.parametrize("name", speed.WORKLOADS)
+def test_a_workload_runs_at_a_tiny_size(name, capsys):
+    speed.main(["--tiny", "--only", name])
+    lines = capsys.readouterr().out.splitlines()[2:]
+    assert lines
+    for line in lines:
+        peer, its_time, ratio = (cell.strip() for cell in line.split("|")[3:6])
+        needs_peer = "obp" in peer or "vw" in peer.lower()
+        assert (its_time == "not measured") == (ratio == "") == needs_peer
+
+
+def test_a_row_says_whether_its_target_holds():
+    assert row(faster=4).cells()[3:7] == ["4 s", "4 times faster", "4 times faster", "yes"]
+    assert row(faster=5).cells()[6] == row(faster=4, is_sound=False).cells()[6] == "**no**"
+    assert row(ours=0.003, theirs=0.002, within=1.6).cells()[1:7:5] == ["3 ms", "yes"]
+    assert row(ours=3e-5, theirs=2e-5, within=1.4).cells()[1:7:5] == ["30 µs", "**no**"]
+
+
+def test_a_peer_runs_in_its_own_interpreter_and_must_agree(tmp_path):
+    pythons = {"vw": sys.executable, "obp": None}
+    bench = Bench(folder=tmp_path, pythons=pythons, n_runs=3, is_tiny=True)
+    code, values = """print('noise\\n{"ips": 2}')""", iter([9, 1, 3])
+    found = bench.medians(
+        lambda: {"ips": next(values)}, bench.peer("vw", code), bench.peer("obp", code)
+    )
+    assert found == [{"ips": 3}, {"ips": 2}, None]
+    with pytest.raises(SystemExit, match="ips is 3 here, but 2 by the peer"):
+        require_agreement(*found[:2], "ips")
+
+
+def test_writing_replaces_only_the_marked_table():
+    first = [row("a", faster=2), row("b", faster=2)]
+    page = speed.rewritten(f"before\n{speed.START}{speed.END}after\n", first, keeps_others=False)
+    assert page.startswith("before\n") and page.endswith("after\n")
+
+    again = [row("a", ours=2.0, faster=2)]
+    assert speed.rewritten(page, again, keeps_others=True) == page.replace(
+        speed.line(first[0].cells()), speed.line(again[0].cells())
+    )
+    assert "| b |" in page and "| b |" not in speed.rewritten(page, again, keeps_others=False)
