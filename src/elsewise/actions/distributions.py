@@ -16,6 +16,10 @@ def pick(table: Array, action: Array, outside: float = 0.0) -> Array:
     return np.where(action >= 0, table[np.arange(len(action)), action], outside)
 
 
+def _column_sums(table: Array, row_weight: Array | None) -> Array:
+    return (np.ones(len(table)) if row_weight is None else row_weight) @ table
+
+
 class _LogFromProb:
     def prob(self, action: Array) -> Array:
         raise NotImplementedError
@@ -45,8 +49,8 @@ class Categorical(_LogFromProb):
     def marginals(self) -> Array:
         return self.probabilities
 
-    def mass(self, event_weight: Array) -> Array:
-        return event_weight @ self.probabilities
+    def mass(self, event_weight: Array | None) -> Array:
+        return _column_sums(self.probabilities, event_weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +62,10 @@ class EpsilonGreedy(_LogFromProb):
     explore: float = 0.0
 
     def prob(self, action: Array) -> Array:
-        floor = (action >= 0) * (self.explore / self.n_actions)
-        return floor + (action == self.favourite) * (1 - self.explore)
+        chance = (action == self.favourite).astype(np.float64)
+        if not self.explore:
+            return chance
+        return chance * (1 - self.explore) + (action >= 0) * (self.explore / self.n_actions)
 
     def expect(self, predictions: Array) -> Array:
         greedy = pick(predictions, self.favourite)
@@ -75,9 +81,9 @@ class EpsilonGreedy(_LogFromProb):
         table[np.arange(len(table)), self.favourite] += 1 - self.explore
         return table
 
-    def mass(self, event_weight: Array) -> Array:
+    def mass(self, event_weight: Array | None) -> Array:
         greedy = np.bincount(self.favourite, event_weight, minlength=self.n_actions)
-        return (1 - self.explore) * greedy + self.explore * event_weight.sum() / self.n_actions
+        return (1 - self.explore) * greedy + self.explore * greedy.sum() / self.n_actions
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,5 +116,5 @@ class Bernoullis:
     def marginals(self) -> Array:
         return (1 - self.explore) * expit(self.logits) + self.explore / 2
 
-    def mass(self, event_weight: Array) -> Array:
-        return event_weight @ self.marginals()
+    def mass(self, event_weight: Array | None) -> Array:
+        return _column_sums(self.marginals(), event_weight)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -11,8 +10,9 @@ import polars as pl
 
 from elsewise.core.errors import InputError
 from elsewise.core.ids import Ids, flatten, owners
+from elsewise.core.lazy import lazy
 from elsewise.core.types import Array
-from elsewise.core.values import as_numbers
+from elsewise.core.values import as_floats
 
 # Columns that the readers add. The prefix keeps them apart from users' columns.
 SOURCE = "\x1fsource"
@@ -77,11 +77,11 @@ class Batch:
         else:
             yield self
 
-    @cached_property
+    @lazy
     def n_offered(self) -> Array:
         return self[OFFERED].list.len().to_numpy().astype(np.intp)
 
-    @cached_property
+    @lazy
     def offered(self) -> Ids:
         """The ids of all rows' candidates, in a row."""
         return Ids.of(flatten(self[OFFERED])[0])
@@ -106,38 +106,41 @@ class Batch:
                 columns.append(self[name].gather(owner))
         return type(self)(pl.DataFrame(columns))
 
-    @cached_property
+    @lazy
     def identity(self) -> Array:
         """The stable id that splits are drawn from: the unit's, else the file's and row's."""
         return self[IDENTITY].to_numpy()
 
-    @cached_property
+    @lazy
     def action(self) -> Ids:
         """The logged actions or, for label sets, all their labels in a row."""
         column = self[ACTION]
         return Ids.of(flatten(column)[0] if column.dtype == pl.List else column)
 
-    @cached_property
+    @lazy
     def reward(self) -> Array:
         return self[REWARD].to_numpy()
 
-    @cached_property
+    @lazy
     def propensity(self) -> Array:
         if PROPENSITY in self.frame:
             return self[PROPENSITY].to_numpy()
         return np.exp(self.log_propensity)
 
-    @cached_property
+    @lazy
     def log_propensity(self) -> Array:
         if LOG_PROPENSITY in self.frame:
             return self[LOG_PROPENSITY].to_numpy()
         return np.log(self.propensity)
 
-    @cached_property
+    @lazy
+    def uneven_weight(self) -> Array | None:
+        """The event weights, or ``None`` where each row is one event."""
+        return self[EVENT_WEIGHT].to_numpy() if EVENT_WEIGHT in self.frame else None
+
+    @lazy
     def event_weight(self) -> Array:
-        if EVENT_WEIGHT in self.frame:
-            return self[EVENT_WEIGHT].to_numpy()
-        return np.ones(len(self))
+        return np.ones(len(self)) if self.uneven_weight is None else self.uneven_weight
 
     def place(self, index: int) -> str:
         line = f" (line {self[LINE][index]})" if LINE in self.frame else ""
@@ -155,9 +158,10 @@ class Batch:
         self, column: str, allowed: Callable[[Array], Array], rule: str | Callable[[float], str]
     ) -> Array:
         """Read a column as float64, with NaN for what is no number, and refuse the disallowed."""
-        values = as_numbers(self[column]).to_numpy()
-        bad = ~allowed(values)
-        if bad.any():
+        values = as_floats(self[column])
+        is_allowed = allowed(values)
+        if not is_allowed.all():
+            bad = ~is_allowed
             index = int(np.argmax(bad))
             if re.fullmatch(r"[-+\s]*[\d.\s]*,[\d.,\s]*", str(self[column][index])):
                 rule = "its comma may mark decimals or thousands. Pass --decimal , or --decimal ."

@@ -7,6 +7,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from elsewise.core.batch import Batch
+from elsewise.core.lazy import lazy
 from elsewise.core.types import Array
 
 Partition = Any  # opaque to everything but the log that listed it
@@ -41,8 +42,8 @@ class Distribution(Protocol):
     def marginals(self) -> Array:
         """The chance of each action or label, shape ``[n_rows, n_actions]``."""
 
-    def mass(self, event_weight: Array) -> Array:
-        """The weighted column sums of ``marginals``, without having to build them."""
+    def mass(self, event_weight: Array | None) -> Array:
+        """The column sums of ``marginals``, weighted or not, without having to build them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +54,11 @@ class Scored:
     reward: Array
     predicted_logged: Array
     predicted_target: Array
+
+    @lazy
+    def weighted_reward(self) -> Array:
+        """Estimators that return the very same array share the work on its moments."""
+        return self.weight * self.reward
 
 
 class Estimator(Protocol):

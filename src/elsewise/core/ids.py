@@ -7,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from elsewise.core.lazy import lazy
 from elsewise.core.types import Array
 from elsewise.core.values import as_keys
 
 MAX_ACTIONS = 100_000  # in a log, and on offer in one event
 WHOLE_NUMBER = r"0|-?[1-9][0-9]{0,17}"
-_TABLE_LOOKUP_BELOW = 1 << 16
+_TABLE_LOOKUP_BELOW = 1 << 16  # a power of two, so that the ids' bits together show if all fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,33 +25,51 @@ class Ids:
 
     values: list[Any]
     keys: list[str]
-    codes: Array
+    _slots: Array  # for each cell, a small number that stands for its value
+    _tally: Array  # the cells in each slot; those that have any are the values, in order
 
     @classmethod
     def of(cls, column: pl.Series) -> Self:
         if column.is_empty():
-            return cls([], [], np.zeros(0, dtype=np.intp))
+            return cls([], [], np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp))
         if column.dtype.is_integer() and not column.has_nulls():
             numbers = column.to_numpy()
-            if numbers.min() >= 0 and numbers.max() < _TABLE_LOOKUP_BELOW:
+            if 0 <= np.bitwise_or.reduce(numbers) < _TABLE_LOOKUP_BELOW:
                 # Small integers are the usual ids, and a table is many times faster than a hash.
-                numbers = numbers.astype(np.intp, copy=False)
-                present = np.bincount(numbers) > 0
-                values = np.flatnonzero(present).tolist()
-                return cls(values, list(map(str, values)), (np.cumsum(present) - 1)[numbers])
+                numbers = numbers.astype(np.intp)  # bincount would copy a read-only array each time
+                tally = np.bincount(numbers)
+                values = np.flatnonzero(tally).tolist()
+                return cls(values, list(map(str, values)), numbers, tally)
         if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
             column = column.cast(pl.String)
         distinct = column.unique(maintain_order=True)
         codes = column.replace_strict(distinct, np.arange(len(distinct)), return_dtype=pl.Int64)
-        return cls(distinct.to_list(), as_keys(distinct).to_list(), codes.to_numpy())
+        slots = codes.to_numpy().astype(np.intp)
+        return cls(distinct.to_list(), as_keys(distinct).to_list(), slots, np.bincount(slots))
+
+    @lazy
+    def codes(self) -> Array:
+        return self._spread(np.arange(len(self.values)))
+
+    @property
+    def counts(self) -> Array:
+        """How many cells hold each value."""
+        return self._tally[self._tally > 0]
+
+    def _spread(self, by_value: Array) -> Array:
+        """``by_value[codes]``, without having to build the codes."""
+        by_slot = by_value[np.cumsum(self._tally > 0) - 1]
+        if by_slot.dtype == np.intp and np.array_equal(by_slot, np.arange(len(by_slot))):
+            return self._slots
+        return by_slot[self._slots]
 
     def positions(self, position_by_key: dict[str, int]) -> Array:
-        """Find each cell in another list of ids; -1 where it is not there."""
+        """Find each cell in another list of ids; -1 where it is not there. Do not write to it."""
         found = [position_by_key.get(key, -1) for key in self.keys]
-        return np.array(found, dtype=np.intp)[self.codes]
+        return self._spread(np.array(found, dtype=np.intp))
 
     def missing(self) -> Array:
-        return np.array([key is None for key in self.keys], dtype=bool)[self.codes]
+        return self._spread(np.array([key is None for key in self.keys], dtype=bool))
 
 
 def typed(texts: list[str]) -> list[Any]:

@@ -1,6 +1,9 @@
 """How a column's cells are read as numbers, times and ids, whatever their stored type."""
 
+import numpy as np
 import polars as pl
+
+from elsewise.core.types import Array
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n"]
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
@@ -32,6 +35,13 @@ def as_numbers(column: pl.Series) -> pl.Series:
     words = text.str.strip_chars().str.to_lowercase().replace(_TRUTH)
     words = words.str.replace("\N{MINUS SIGN}", "-").str.replace(r"\s*%$", "e-2")
     return words.cast(pl.Float64, strict=False)
+
+
+def as_floats(column: pl.Series) -> Array:
+    """``as_numbers`` for NumPy, with NaN for null."""
+    if column.dtype == pl.Boolean and not column.has_nulls():
+        return column.to_numpy().astype(np.float64)  # twice as fast as Polars' own cast
+    return as_numbers(column).to_numpy()
 
 
 def as_times(column: pl.Series) -> pl.Series:

@@ -23,8 +23,8 @@ class _MeanOfOneTerm:
 class _Weighted:
     transform: Transform | None = None
 
-    def _weight(self, rows: Scored) -> Array:
-        return rows.weight if self.transform is None else self.transform(rows.weight)
+    def _transformed(self, rows: Scored) -> Scored:
+        return rows if self.transform is None else replace(rows, weight=self.transform(rows.weight))
 
     def unbiased(self) -> Estimator:
         return replace(self, transform=None)  # type: ignore[return-value]
@@ -37,7 +37,7 @@ class IPS(_MeanOfOneTerm, _Weighted):
     needs_predictions: ClassVar[bool] = False
 
     def terms(self, rows: Scored) -> tuple[Array, ...]:
-        return (self._weight(rows) * rows.reward,)
+        return (self._transformed(rows).weighted_reward,)
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class SNIPS(_Weighted):
     needs_predictions: ClassVar[bool] = False
 
     def terms(self, rows: Scored) -> tuple[Array, ...]:
-        weight = self._weight(rows)
-        return weight * rows.reward, weight
+        rows = self._transformed(rows)
+        return rows.weighted_reward, rows.weight
 
     def value(self, mean: Array) -> float:
         return mean[0] / mean[1]
@@ -130,7 +130,7 @@ class DR(_MeanOfOneTerm, _Weighted):
 
     def terms(self, rows: Scored) -> tuple[Array, ...]:
         residual = rows.reward - rows.predicted_logged
-        return (rows.predicted_target + self._weight(rows) * residual,)
+        return (rows.predicted_target + self._transformed(rows).weight * residual,)
 
 
 @dataclass(frozen=True)

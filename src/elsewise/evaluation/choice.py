@@ -42,7 +42,7 @@ class Choice:
         if self.space is None or self.distribution is None:
             return (), np.zeros(0)
         if not isinstance(self.space, Candidates):
-            return self.space.position, self.distribution.mass(batch.event_weight)
+            return self.space.position, self.distribution.mass(batch.uneven_weight)
         chances, ids = self.distribution.marginals(), batch.offered
         events = (chances * batch.event_weight[:, None])[filled(batch.n_offered)]
         rest = 1 - chances.sum(axis=1)

@@ -16,6 +16,8 @@ from elsewise.evaluation.subject import Subject
 from elsewise.logs.bandit import BanditLog
 from elsewise.logs.names import folded
 
+_BLOCK_CELLS = 1 << 16
+
 
 class PerAction(Protocol):
     columns: list[str]
@@ -44,6 +46,13 @@ def _require_logged(table: PerAction, batch: Batch) -> None:
         index = int(np.argmax(lacking))
         action = batch.action.keys[batch.action.codes[index]]
         raise InputError(f"{batch.place(index)}: {table.lacks(action)}")
+
+
+def _is_within(table: Array, low: float, high: float) -> bool:
+    """In blocks, so that the second look finds each in cache. NaN is not within."""
+    size = max(_BLOCK_CELLS // max(table.shape[1], 1), 1)
+    blocks = (table[start : start + size] for start in range(0, len(table), size))
+    return all(low <= float(block.min()) and float(block.max()) <= high for block in blocks)
 
 
 class _Columns:
@@ -80,7 +89,8 @@ class _Columns:
         if not self._vector:
             return np.array([batch.numbers(name, allowed, rule) for name in self.columns]).T
         table = batch[self.columns[0]].to_numpy()
-        batch.refuse(~allowed(table).all(axis=1), self.columns[0], rule)
+        if not _is_within(table, low, high):
+            batch.refuse(~allowed(table).all(axis=1), self.columns[0], rule)
         return table
 
     def lacks(self, action: str) -> str:
@@ -134,9 +144,14 @@ class _Array:
         for name in self.columns:
             slot_rule = f"the array's slots are 0 to {slots[-1]}. Number the positions from 0."
             slot = batch.numbers(name, lambda x: np.isin(x, slots), slot_rule)
-        table = self._array[batch[ROW].to_numpy() - 1, :, slot.astype(np.intp)].astype(float)
-        bad = np.argwhere(~((table >= low) & (table <= high)))
-        if len(bad):
+        rows = batch[ROW].to_numpy() - 1
+        if self.columns or not (np.diff(rows) == 1).all():
+            table = self._array[rows, :, slot.astype(np.intp)]
+        else:
+            table = self._array[rows[0] : rows[-1] + 1, :, 0]  # a view: nothing is copied
+        table = table.astype(float, copy=False)
+        if not _is_within(table, low, high):
+            bad = np.argwhere(~((table >= low) & (table <= high)))
             found = table[tuple(bad[0])]
             raise InputError(
                 f"{batch.place(int(bad[0, 0]))}: {self._option} has {found}, but {rule}"

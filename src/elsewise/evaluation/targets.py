@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +60,19 @@ class _Fixed(Target):
         return Choice.of(batch, self._space, self._space.certain(action, self._explore))
 
 
-def _space_of(actions: pl.Series) -> ActionSpace:
-    is_sets = actions.dtype == pl.List
-    keys = Ids.of(flatten(actions)[0] if is_sets else actions).keys
-    return (LabelSets if is_sets else OneOf)(tuple(dict.fromkeys(keys)))
+@lru_cache(maxsize=8)  # batch after batch has the same ids, and a new space must spell them all
+def _space(kind: type[OneOf | LabelSets], keys: tuple[str, ...]) -> ActionSpace:
+    return kind(tuple(dict.fromkeys(keys)))
+
+
+def _coded(actions: pl.Series) -> tuple[ActionSpace, Array]:
+    """The space of just these actions, and their codes in it."""
+    if actions.dtype == pl.List:
+        space = _space(LabelSets, tuple(Ids.of(flatten(actions)[0]).keys))
+        return space, space.encode(actions)
+    ids = Ids.of(actions)
+    space = _space(OneOf, tuple(ids.keys))
+    return space, ids.positions(space.position)
 
 
 def _always(name: str, action: str, subject: Subject) -> Target:
@@ -71,8 +81,7 @@ def _always(name: str, action: str, subject: Subject) -> Target:
     if subject.log.has_label_sets:
         labels = [label for label in action.strip(" {}").split(",") if label.strip()]
         actions = pl.Series([labels], dtype=pl.List(pl.String))
-    space = _space_of(actions)
-    return _Fixed(name, space, space.encode(actions), 0.0)
+    return _Fixed(name, *_coded(actions), 0.0)
 
 
 class _AnyCandidate(Target):
@@ -103,9 +112,8 @@ class _ActionColumn(Target):
             self.width = len(subject.space)
 
     def choose(self, batch: Batch) -> Choice:
-        actions = read_actions(batch, self.columns[0], self._label_sets)
-        space = _space_of(actions)
-        return Choice.of(batch, space, space.certain(space.encode(actions)))
+        space, action = _coded(read_actions(batch, self.columns[0], self._label_sets))
+        return Choice.of(batch, space, space.certain(action))
 
 
 class _ProbabilityColumn(Target):
@@ -132,7 +140,7 @@ class _ProbabilityColumns(Target):
 
     def choose(self, batch: Batch) -> Choice:
         probabilities = self._table.read(batch, 0.0, 1.0, _PROBABILITY)
-        totals = probabilities.sum(axis=1)
+        totals = np.einsum("nk->n", probabilities)
         bad = np.abs(totals - 1) > _SUM_TOLERANCE
         if bad.any():
             index = int(np.argmax(bad))

@@ -1,12 +1,12 @@
 """The one pass of an evaluation: from a batch to mergeable totals for every target."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from elsewise.core.batch import EVENT_WEIGHT, Batch
+from elsewise.core.batch import Batch
 from elsewise.core.contracts import Estimator, Scored
 from elsewise.core.errors import require
 from elsewise.core.types import Array
@@ -32,8 +32,8 @@ class Powers(Fieldwise):
     cubes: float
 
     @classmethod
-    def of(cls, values: Array, event_weight: Array) -> Self:
-        squares = event_weight * values * values
+    def of(cls, values: Array, event_weight: Array | None) -> Self:
+        squares = values * values if event_weight is None else event_weight * values * values
         return cls(float(squares.sum()), float(squares @ values))
 
 
@@ -103,43 +103,49 @@ class Plan:
 
     def totals(self, batch: Batch) -> Totals:
         units = np.unique(batch.identity, return_inverse=True) if self.has_units else None
-        targets = tuple(self._target_totals(batch, target, units) for target in self.targets)
+        chances = Range.of(batch.propensity)
+        targets = tuple(self._target_totals(batch, t, units, chances) for t in self.targets)
         return Totals(Survey.of(batch, self.has_label_sets), targets)
 
     def _target_totals(
-        self, batch: Batch, target: Target, units: tuple[Array, Array] | None
+        self, batch: Batch, target: Target, units: tuple[Array, Array] | None, chances: Range
     ) -> TargetTotals:
-        rows, mass, unseen = self._score(batch, target)
-        reward, event_weight = rows.reward, batch.event_weight
+        every, mass, unseen = self._score(batch, target)
+        rows, copies, event_weight = every, None, batch.uneven_weight
+        if event_weight is None and not (units or self.predictor or self.n_resamples):
+            rows, copies = _collapsed(every)
         own = [estimator.terms(rows) for estimator in self.estimators]
         shared = _shared_terms(rows)
         terms = shared + [term for terms in own for term in terms]
-        if EVENT_WEIGHT in batch.frame:
-            terms = [term * event_weight for term in terms]
-        raised = reward, shared[ABOVE], shared[BELOW], rows.weight
-        powers = RowPowers(*(Powers.of(values, event_weight) for values in raised))
+        if event_weight is not None:
+            terms = _each(terms, lambda term: term * event_weight)
+        raised = rows.reward, shared[ABOVE], shared[BELOW], rows.weight
+        events = event_weight if copies is None else copies
+        powers = RowPowers(*(Powers.of(values, events) for values in raised))
         if units:
-            terms = [np.bincount(units[1], term) for term in terms]
+            terms = _each(terms, lambda term: np.bincount(units[1], term))
         resamples = None
         if self.n_resamples:
             identity = units[0] if units else batch.identity
             resamples = resampled_sums(np.array(terms), identity, self.n_resamples, self.seed)
         return TargetTotals(
-            moments=Moments.of(terms),
+            moments=Moments.of(terms, copies),
             term_counts=Constant(tuple(map(len, own))),
             powers=powers,
             weight=Range.of(rows.weight),
-            propensity=Range.of(batch.propensity),
-            event_weight=Range.of(event_weight),
+            propensity=chances,
+            event_weight=Range(1.0, 1.0) if event_weight is None else Range.of(event_weight),
             unit_events=Range.of(terms[ONE]),
             mass=mass,
             unseen=unseen,
             resamples=resamples,
-            audience=self._audience(rows, target, event_weight) if self.has_population else None,
-            bins=weight_bins(rows.weight, reward, event_weight) if self.wants_profiles else None,
+            audience=self._audience(every, target, batch) if self.has_population else None,
+            bins=weight_bins(every.weight, every.reward, batch.event_weight)
+            if self.wants_profiles
+            else None,
         )
 
-    def _audience(self, rows: Scored, target: Target, event_weight: Array) -> Array:
+    def _audience(self, rows: Scored, target: Target, batch: Batch) -> Array:
         """Only the part of a term that the context explains varies with the population's sample.
 
         Without a model that part is unknown, and the whole term stands in for it, which is safe.
@@ -149,9 +155,9 @@ class Plan:
             logged, expected = replace(rows, reward=rows.predicted_logged), rows.predicted_target
             chosen = Scored(np.ones(len(expected)), expected, expected, expected)
         own = [term for estimator in self.estimators for term in estimator.terms(chosen)]
-        shared = _shared_terms(replace(logged, weight=np.ones(len(event_weight))))
+        shared = _shared_terms(replace(logged, weight=np.ones(len(batch))))
         table = np.array(shared + own)
-        return (table * event_weight) @ table.T
+        return (table * batch.event_weight) @ table.T
 
     def _score(
         self, batch: Batch, target: Target
@@ -171,9 +177,9 @@ class Plan:
                 table = self.predictor.table(piece, choice.space)
                 logged.append(choice.space.predicted(table, choice.space.logged(piece)))
                 expected.append(choice.distribution.expect(table))
-        none = [np.zeros(len(batch))]
-        predicted = np.concatenate(logged or none), np.concatenate(expected or none)
-        return Scored(np.concatenate(weights), batch.reward, *predicted), mass.total(), unseen
+        none = [np.broadcast_to(0.0, len(batch))]
+        predicted = _joined(logged or none), _joined(expected or none)
+        return Scored(_joined(weights), batch.reward, *predicted), mass.total(), unseen
 
 
 class _Mass:
@@ -195,7 +201,32 @@ class _Mass:
         return total
 
 
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _each(terms: list[Array], change: Callable[[Array], Array]) -> list[Array]:
+    """A term that several estimators share is changed once, and stays shared."""
+    changed = {key: change(term) for key, term in {id(term): term for term in terms}.items()}
+    return [changed[id(term)] for term in terms]
+
+
+def _collapsed(rows: Scored) -> tuple[Scored, Array | None]:
+    """Let one row stand for all that have neither weight nor reward, and count each row's copies.
+
+    Without predictions those are alike. For rare rewards and a greedy target, they are nearly all.
+    """
+    is_kept = (rows.weight != 0) | (rows.reward != 0)
+    n_idle = len(is_kept) - np.count_nonzero(is_kept)
+    if 2 * n_idle <= len(is_kept):
+        return rows, None
+    kept = np.append(np.flatnonzero(is_kept), is_kept.argmin())
+    copies, none = np.append(np.ones(len(kept) - 1), n_idle), np.zeros(len(kept))
+    return Scored(rows.weight[kept], rows.reward[kept], none, none), copies
+
+
 def _shared_terms(rows: Scored) -> list[Array]:
-    above, below = np.maximum(rows.weight - 1, 0), np.maximum(1 - rows.weight, 0)
-    reward = rows.reward
+    excess, reward = rows.weight - 1, rows.reward
+    above = np.maximum(excess, 0)
+    below = above - excess
     return [np.ones(len(reward)), reward, above, above * reward, below, below * reward]

@@ -70,12 +70,14 @@ class BanditLog:
 
     def read(self, part: Part, columns: Sequence[str]) -> Iterator[Batch]:
         columns = [*columns, *self._step_columns]
-        spent = [name for name in self.roles.columns if name not in columns]
+        spent = set(self.roles.columns) - set(columns)
         needed = [*self.roles.columns, *self.offering.id_columns, *columns]
         for raw in filter(len, map(_usable, self.table.read(part, needed))):
             found = self.roles.validate(raw, self.has_label_sets)
-            added = [pl.Series(name, values) for name, values in found.items()]
-            batch = self.offering.chosen(Batch(raw.frame.drop(set(spent)).with_columns(added)))
+            # A new frame is far cheaper than drop and with_columns, which each plan a query.
+            kept = {c.name: c for c in raw.frame.get_columns() if c.name not in spent}
+            kept |= {name: pl.Series(name, values) for name, values in found.items()}
+            batch = self.offering.chosen(Batch(pl.DataFrame(list(kept.values()))))
             for step in self._steps:
                 batch = step(batch) if len(batch) else batch
             yield batch

@@ -86,7 +86,7 @@ class Roles:
     def _reward(self, raw: Batch) -> Array:
         values = raw.numbers(
             self.reward,
-            lambda reward: np.abs(reward) < _LARGEST_MAGNITUDE,
+            lambda reward: (reward > -_LARGEST_MAGNITUDE) & (reward < _LARGEST_MAGNITUDE),
             f"a {'cost' if self.is_cost else 'reward'} must be a finite number. "
             "Fill in the outcome (0 if nothing happened) or remove the row.",
         )

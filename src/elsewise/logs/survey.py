@@ -14,6 +14,8 @@ from elsewise.logs.bandit import BanditLog
 from elsewise.logs.names import id_order
 from elsewise.stats.summaries import Fieldwise, Range
 
+_SMALLEST_SQUARED = 1e-50  # a propensity whose inverse still has a finite square
+
 
 @dataclass(frozen=True, eq=False)
 class ActionTally:
@@ -33,19 +35,33 @@ class ActionTally:
         )
 
     @classmethod
-    def of(cls, batch: Batch, label_sets: bool) -> Self:
+    def of(cls, batch: Batch, label_sets: bool, chances: Range) -> Self:
+        """``chances`` is the range of the batch's propensities."""
         ids = batch.action
-        inverse = batch.event_weight / np.maximum(batch.propensity, 1e-50)  # so that it squares
-        terms = [batch.event_weight, inverse, inverse * inverse, np.ones(len(batch))]
-        if label_sets:
-            terms = [np.repeat(term, np.diff(flatten(batch[ACTION])[1])) for term in terms]
-        sums = [np.bincount(ids.codes, term, len(ids.keys)) for term in terms]
+        lengths = np.diff(flatten(batch[ACTION])[1]) if label_sets else None
+
+        def summed(term: Array | float) -> Array:
+            if not isinstance(term, np.ndarray):
+                return term * ids.counts  # the same in every row
+            cells = term if lengths is None else np.repeat(term, lengths)
+            return np.bincount(ids.codes, cells, len(ids.keys))
+
+        events = 1.0 if batch.uneven_weight is None else batch.uneven_weight
+        propensity = chances.low if chances.low == chances.high else batch.propensity
+        if chances.low < _SMALLEST_SQUARED:
+            propensity = np.maximum(propensity, _SMALLEST_SQUARED)
+        inverse = events / propensity
+        sums = [summed(term) for term in (events, inverse, inverse * inverse, 1.0)]
         return cls({}, [], np.zeros((0, len(sums))))._add(ids.keys, ids.values, np.stack(sums, 1))
 
     def merge(self, other: Self) -> Self:
         return self._add(list(other.position), other.ids, other.sums)
 
     def _add(self, keys: list[str], ids: list[Any], sums: Array) -> Self:
+        if keys == list(self.position):
+            return type(self)(self.position, self.ids, self.sums + sums)
+        if not self.ids and len(set(keys)) == len(keys):
+            return type(self)({key: at for at, key in enumerate(keys)}, ids, sums)
         position, known = dict(self.position), list(self.ids)
         for key, value in zip(keys, ids, strict=True):
             if position.setdefault(key, len(position)) == len(known):
@@ -72,16 +88,17 @@ class Survey(Fieldwise):
 
     @classmethod
     def of(cls, batch: Batch, label_sets: bool) -> Self:
-        reward, propensity = batch.reward, batch.propensity
+        reward, propensity, events = batch.reward, batch.propensity, batch.uneven_weight
+        chances = Range.of(propensity)
         return cls(
             n_rows=len(batch),
-            n_events=float(batch.event_weight.sum()),
+            n_events=float(len(batch) if events is None else events.sum()),
             sum_reward=float(reward.sum()),
             sum_propensity=float(propensity.sum()),
-            n_fractional=int(np.count_nonzero((reward != 0) & (np.abs(reward) != 1))),
+            n_fractional=int(np.count_nonzero((reward != 0) & (reward != 1) & (reward != -1))),
             reward=Range.of(reward),
-            propensity=Range.of(propensity),
-            actions=ActionTally.of(batch, label_sets),
+            propensity=chances,
+            actions=ActionTally.of(batch, label_sets, chances),
         )
 
     @property

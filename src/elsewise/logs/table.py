@@ -25,7 +25,8 @@ class Part:
     key: str  # its name within the log, which stays the same when the log is moved
 
     def identities(self, numbers: pl.Series) -> pl.Series:
-        return (numbers + (zlib.crc32(os.fsencode(self.key)) << 32)).alias(IDENTITY)
+        offset = zlib.crc32(os.fsencode(self.key)) << 32
+        return (numbers + offset if offset else numbers).alias(IDENTITY)
 
 
 class Table:
@@ -67,17 +68,18 @@ class Table:
         source = part.source
         header = Header(source.columns(), source.name)
         actual = {name: header.find(name) for name in columns}
-        n_before = 0
+        n_before, origin = 0, pl.Series(SOURCE, [source.name], dtype=pl.Categorical)
         for frame in source.frames(list(dict.fromkeys(actual.values()))):
             row = pl.int_range(
                 n_before + 1, n_before + 1 + frame.height, dtype=pl.UInt64, eager=True
             )
             n_before += frame.height
-            chosen = [frame[found].alias(name) for name, found in actual.items()]
+            chosen = [frame.get_column(found).alias(name) for name, found in actual.items()]
             chosen += [row.alias(ROW), part.identities(row)]
             chosen += [frame[name] for name in (LINE, UNUSABLE) if name in frame]
-            origin = pl.lit(source.name, dtype=pl.Categorical).alias(SOURCE)
-            yield Batch(pl.DataFrame(chosen).with_columns(origin))
+            if len(origin) < frame.height:
+                origin = origin.new_from_index(0, frame.height)  # later batches share it
+            yield Batch(pl.DataFrame([*chosen, origin.slice(0, frame.height)]))
 
 
 def _file_parts(location: Any, options: FileOptions, expected: Sequence[str]) -> list[Part]:

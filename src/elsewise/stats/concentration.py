@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.optimize import brentq
 
 from elsewise.core.types import Array
 
@@ -28,6 +27,7 @@ def sequence_lower_bound(sums: Array, products: Array, largest: float, delta: fl
     (Fan, Grama and Liu, 2015), whatever their order. If the supposition were true, the chance that
     this ever reached ``1 / delta`` would be below ``delta``.
     """
+    from scipy.optimize import brentq  # it takes longer to load than a small log does to evaluate
 
     def surprise(supposed: float) -> float:
         bet = np.array([1 / supposed, -1.0]) / largest

@@ -8,6 +8,8 @@ import numpy as np
 
 from elsewise.core.types import Array
 
+_BLOCK = 8192  # rows; a dozen terms of that length stay in cache
+
 
 @dataclass(frozen=True, eq=False)
 class Moments:
@@ -16,12 +18,16 @@ class Moments:
     scatter: Array  # [k, k]; centred, because raw sums of squares cancel
 
     @classmethod
-    def of(cls, terms: Sequence[Array] | Array) -> Self:
-        table = np.array(terms, dtype=np.float64)  # [k, n]
-        n = table.shape[1]
-        mean = table.sum(axis=1) / max(n, 1)
-        table -= mean[:, None]
-        return cls(n, mean, table @ table.T)
+    def of(cls, terms: Sequence[Array] | Array, copies: Array | None = None) -> Self:
+        """Of ``[k, n]`` terms. Row ``i`` may stand for ``copies[i]`` equal rows."""
+        terms = list(terms)
+        distinct = {id(term): np.asarray(term, dtype=np.float64) for term in terms}
+        order = [list(distinct).index(id(term)) for term in terms]
+        n = len(terms[0]) if copies is None else int(copies.sum())
+        sums = [(term if copies is None else term * copies).sum() for term in distinct.values()]
+        mean = np.array(sums) / max(n, 1)
+        scatter = _scatter(list(distinct.values()), mean, copies)
+        return cls(n, mean[order], scatter[order][:, order])
 
     def merge(self, other: Self) -> Self:
         n = self.n + other.n
@@ -33,3 +39,15 @@ class Moments:
         """The delta-method variance of a function of the means that has this gradient."""
         spread = float(gradient @ self.scatter @ gradient)
         return max(spread, 0.0) / max(self.n * (self.n - 1), 1)
+
+
+def _scatter(terms: list[Array], mean: Array, copies: Array | None) -> Array:
+    k, n = len(terms), len(terms[0])
+    # The spare row keeps NumPy from BLAS's symmetric product, which is slow for so few terms.
+    table, scatter = np.zeros((k + 1, min(n, _BLOCK))), np.zeros((k, k + 1))
+    for start in range(0, n, _BLOCK):
+        rows, centred = slice(start, start + _BLOCK), table[:, : n - start]
+        for index, term in enumerate(terms):
+            np.subtract(term[rows], mean[index], out=centred[index])
+        scatter += (centred[:k] if copies is None else centred[:k] * copies[rows]) @ centred.T
+    return scatter[:, :k]
