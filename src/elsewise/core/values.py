@@ -1,5 +1,7 @@
 """How a column's cells are read as numbers, times and ids, whatever their stored type."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -7,6 +9,8 @@ from elsewise.core.types import Array
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n"]
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_WHOLE = re.compile(r"^(-?\d+)\.0+$")
+_RESPELLED = {"": None, "True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 _ISO_TIMES = ("%Y-%m-%d %H:%M:%S%.f%#z", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
 
 
@@ -64,7 +68,20 @@ def as_keys(column: pl.Series) -> pl.Series:
         return column.cast(pl.String)
     if column.dtype.is_float():
         column = column.fill_nan(None)
-    text = column.cast(pl.String).str.strip_chars().str.replace(r"^(-?\d+)\.0+$", "${1}")
-    return text.replace(
-        {"": None, "True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
-    )
+    text = column.cast(pl.String).str.strip_chars().str.replace(_WHOLE.pattern, "${1}")
+    return text.replace(_RESPELLED)
+
+
+def plain_key(cell: object) -> str | None:
+    """``as_keys`` for one cell. It raises ``TypeError`` where only Polars knows the spelling."""
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    if type(cell) is str and cell.isprintable():  # so its only white space is the plain one
+        text = whole[1] if (whole := _WHOLE.match(cell.strip())) else cell.strip()
+        return _RESPELLED.get(text, text)
+    if cell is None or (type(cell) is float and cell != cell):
+        return None
+    if type(cell) is float and cell.is_integer() and abs(cell) < 1e9:
+        return f"{cell:.0f}"
+    if type(cell) is bool or (type(cell) is int and abs(cell) < 2**63):
+        return str(cell).lower()
+    raise TypeError(f"{type(cell).__name__} is not plain")

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from elsewise.core.errors import require
+from elsewise.core.lazy import lazy
 from elsewise.core.types import Array, PathLike
 from elsewise.logs.memory import is_matrix
+from elsewise.policies.decider import Decider
 from elsewise.policies.file import read_policy, write_policy
 from elsewise.policies.model import PolicyModel
 from elsewise.policies.predictions import Predictions
@@ -59,6 +61,10 @@ class Policy:
         """The columns that describe an action, by which a new one is scored."""
         return self._model.menu.described_by if self._model.menu else []
 
+    @lazy
+    def _decider(self) -> Decider | None:
+        return Decider.of(self._model)
+
     def decide(
         self,
         context: Any,
@@ -71,6 +77,9 @@ class Policy:
 
         Each call draws afresh unless it is given a seed. ``greedy`` takes the likeliest action.
         """
+        is_plain = type(context) is dict and actions is None
+        if is_plain and self._decider and (found := self._decider.decide(context, greedy, seed)):
+            return Decision(*found)
         if isinstance(context, Mapping):
             rows: Any = {name: _one_row(value) for name, value in context.items()} or {"": [0]}
         else:

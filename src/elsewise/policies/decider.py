@@ -1,0 +1,164 @@
+"""One decision for a context of plain values, without building a table.
+
+It decides and draws exactly as ``Predictions`` does, and declines whatever is unusual, so that
+refusing input stays the job of the general path alone.
+"""
+
+import math
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from elsewise.actions.spaces import OneOf
+from elsewise.core.batch import CANDIDATE
+from elsewise.core.types import Array
+from elsewise.core.values import plain_key
+from elsewise.logs.names import folded
+from elsewise.policies.design import Design, Offers
+from elsewise.policies.features import Category, Number, Vector
+from elsewise.policies.model import PolicyModel
+from elsewise.policies.scorers import LinearScorer
+
+_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None)}
+_LARGEST = 1e17  # short of what the features refuse
+_MOST_REMEMBERED = 10_000
+_fresh_draw = random.SystemRandom().random  # it has no state for threads or forks to share
+
+
+class _Unusual(Exception):
+    """The context is one for the general path."""
+
+
+class _RowEncoder:
+    """``Encoder.encode`` for one row: its dense features, and where its sparse ones are 1."""
+
+    def __init__(self, model: PolicyModel) -> None:
+        features = model.encoder.features
+        numbers = [f for f in features if isinstance(f, Number)]
+        self._vectors = [f for f in features if isinstance(f, Vector)]
+        dense = [f for f in features if not isinstance(f, Category)]
+        start, at = {}, 1
+        for feature in [*dense, *(f for f in features if isinstance(f, Category))]:
+            start[feature.column], at = at, at + feature.width
+        self._blank = np.eye(1, 1 + sum(f.width for f in dense), dtype=np.float32)[0]
+        self._columns = [f.column for f in numbers]
+        # The values come in this order: the numbers, and then each vector's.
+        places = [start[f.column] for f in numbers]
+        places += [start[f.column] + at for f in self._vectors for at in range(f.width)]
+        self._places = np.array(places, dtype=np.intp)
+        self._mean = np.hstack([[f.mean for f in numbers], *(f.mean for f in self._vectors)])
+        self._scale = np.hstack([[f.scale for f in numbers], *(f.scale for f in self._vectors)])
+        self._flagged = np.flatnonzero([f.flags_missing for f in numbers])
+        self._levels = [
+            (f.column, {level: start[f.column] + at for at, level in enumerate(f.levels)})
+            for f in features
+            if isinstance(f, Category)
+        ]
+
+    def encode(self, context: dict[Any, Any]) -> tuple[Array, list[int]]:
+        values = list(map(context.__getitem__, self._columns))
+        for vector in self._vectors:
+            values += _floats(context[vector.column], vector.width)
+        kinds = set(map(type, values))
+        if not kinds <= _NUMBERS:
+            raise _Unusual
+        row, numbers = self._blank.copy(), np.array(values, dtype=np.float64)
+        if type(None) in kinds or not math.hypot(*values) < _LARGEST:
+            is_missing = np.isnan(numbers)
+            if (np.abs(numbers) >= _LARGEST).any():
+                raise _Unusual
+            numbers[is_missing] = self._mean[is_missing]
+            row[self._places[self._flagged] + 1] = is_missing[self._flagged]
+        row[self._places] = (numbers - self._mean) / self._scale
+        ones = []
+        for column, levels in self._levels:
+            if place := levels.get(plain_key(context[column])):
+                ones.append(place)
+        return row, ones
+
+
+def _floats(cell: Any, width: int) -> list[Any]:
+    values = cell.tolist() if type(cell) is np.ndarray else cell
+    if type(values) is not list or len(values) != width or set(map(type, values)) != {float}:
+        raise _Unusual
+    return values
+
+
+class Decider:
+    def __init__(self, model: PolicyModel) -> None:
+        self._model, self._encoder = model, _RowEncoder(model)
+        self._ids = model.space.decode(np.arange(len(model.space))).to_list()
+        self._offers = Offers(model.menu.stored) if model.menu and model.menu.stored else None
+        is_linear = type(model.scorer) is LinearScorer and model.menu is None
+        self._weights = model.scorer.arrays()["weights"].astype(np.float64) if is_linear else None
+        # A column with one of these names brings candidates with it.
+        names = CANDIDATE + str(model.about.get("action", "action")), model.about.get("event")
+        self._special = {folded(name) for name in names if name}
+        self._harmless: set[str] = set()
+
+    @classmethod
+    def of(cls, model: PolicyModel) -> "Decider | None":
+        """``None`` for a policy that always takes the general path."""
+        kinds = {type(feature) for feature in model.encoder.features}
+        has_actions = type(model.space) is OneOf and (model.menu is None or model.menu.stored)
+        return cls(model) if has_actions and kinds and kinds <= {Number, Category, Vector} else None
+
+    def decide(self, context: dict[Any, Any], greedy: bool, seed: Any) -> tuple[Any, float] | None:
+        """An action and its probability; or ``None``, with nothing drawn."""
+        try:
+            if not self._harmless.issuperset(context):
+                self._check_names(context)
+            row, ones = self._encoder.encode(context)
+        except (_Unusual, KeyError, TypeError, OverflowError):
+            return None
+        scores = self._scores(row, ones)
+        best = int(scores.argmax())
+        if not math.isfinite(scores[best]):
+            return None
+        draw = _fresh_draw if seed is None else np.random.default_rng(seed).random
+        explore = 0.0 if greedy else self._model.explore
+        rule = _greedy if greedy or self._model.is_greedy else _softmax
+        action, chance = rule(scores, best, explore, draw)
+        return self._ids[action], chance
+
+    def _check_names(self, context: dict[Any, Any]) -> None:
+        if any(type(name) is not str or folded(name) in self._special for name in context):
+            raise _Unusual
+        if len(self._harmless) < _MOST_REMEMBERED:
+            self._harmless.update(context)
+
+    def _scores(self, row: Array, ones: list[int]) -> Array:
+        if self._weights is not None:
+            scores = row.astype(np.float64).dot(self._weights[: len(row)])
+            return scores + sum(self._weights[place] for place in ones) if ones else scores
+        model, n_dense = self._model, len(row)
+        places = np.array(ones, dtype=np.int32) - n_dense
+        entries = np.ones(len(ones), np.float32), places, np.array([0, len(ones)], np.int32)
+        scattered = sparse.csr_array(entries, shape=(1, model.scorer.shape[0] - n_dense))
+        table = model.scorer.scores(Design(row[None], scattered))
+        return Design(row[None], scattered, self._offers).per_action(table)[0]
+
+
+def _greedy(
+    scores: Array, best: int, explore: float, draw: Callable[[], float]
+) -> tuple[int, float]:
+    """``EpsilonGreedy``, for one row."""
+    explores, anywhere = draw(), draw()
+    action = int(anywhere * len(scores)) if explores < explore else best
+    return action, (action == best) * (1 - explore) + explore / len(scores)
+
+
+def _softmax(
+    scores: Array, best: int, explore: float, draw: Callable[[], float]
+) -> tuple[int, float]:
+    """``OneOf.distribution``, for one row."""
+    odds = np.exp(scores - scores[best])
+    if explore:
+        odds = odds * ((1 - explore) / odds.sum()) + explore / len(odds)
+    cumulative = odds.cumsum()
+    total = cumulative.item(-1)
+    action = int(cumulative.searchsorted(draw() * total, "right"))
+    return action, odds.item(action) / total
