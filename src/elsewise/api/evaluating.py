@@ -47,6 +47,7 @@ def evaluate(
     *,
     estimators: EstimatorSpec | Sequence[EstimatorSpec] = "auto",
     predictions: Any = None,
+    reward_model: Any = None,
     interval: str = "auto",
     confidence: float = 0.95,
     by: str | None = None,
@@ -68,6 +69,8 @@ def evaluate(
             gives the verdict.
         predictions: The prefix of columns that predict each action's outcome, or such an array.
             Without it, the estimators that need a model cross-fit one on the log's context.
+        reward_model: The model to cross-fit, in place of the built-in regression: a scikit-learn
+            regressor, classifier with ``predict_proba``, or pipeline. Only copies are fitted.
         interval: The method, such as ``"bootstrap"`` or, to look again and again, ``"sequence"``.
         confidence: The level of the intervals.
         by: A column, for results per segment.
@@ -82,6 +85,7 @@ def evaluate(
         estimators,
         interval,
         predictions=predictions,
+        reward_model=reward_model,
         confidence=confidence,
         by=by,
         population=population,

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold
-from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import has_fit_parameter
 
 from elsewise.core.errors import require
 from elsewise.core.types import Array
 from elsewise.engines.local import batches
+from elsewise.evaluation.own_model import weight_parameter
 from elsewise.logs.names import split_names
 from elsewise.reweighting.population import DensityRatio, contexts, sampled
 
@@ -54,13 +53,6 @@ def _checked(ratio: Any, y: Any) -> Array:
     return ratio
 
 
-def _weight_parameter(model: Any) -> str | None:
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        return (inner := _weight_parameter(last)) and f"{name}__{inner}"
-    return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
-
-
 def weighted_fit(
     model: Any, x: Any, y: Any, ratio: Any, *, flattening: float = 1.0, seed: int = 0
 ) -> Any:
@@ -71,7 +63,7 @@ def weighted_fit(
     """
     require(0 <= flattening <= 1, f"flattening is {flattening}, but it must be from 0 to 1.")
     weight = _checked(ratio, y) ** flattening
-    if parameter := _weight_parameter(model):
+    if parameter := weight_parameter(model):
         return clone(model).fit(x, y, **{parameter: weight / weight.mean()})
     # Evenly spaced draws, so that equal weights give back every row once.
     marks = (np.arange(len(weight)) + np.random.default_rng(seed).random()) / len(weight)

@@ -87,7 +87,7 @@ def _evaluator(
     else:
         pooling = CandidatePooling(log, clusters, options.seed)
     targets = [_Pooled(target, pooling, clusters.meaning) for target in plain.plan.targets]
-    return Evaluator(pooling.log, targets, replace(options, predictions=None))
+    return Evaluator(pooling.log, targets, replace(options, predictions=None, reward_model=None))
 
 
 def _joined(

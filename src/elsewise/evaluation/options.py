@@ -23,6 +23,7 @@ class Options:
     confidence: float
     seed: int
     predictions: Any = None
+    reward_model: Any = None
     by: str | None = None
     population: Any = None
     density_ratio: str = "classifier"
@@ -32,6 +33,10 @@ class Options:
         require(
             0.5 <= self.confidence < 1,
             f"--confidence is {self.confidence}, but it must be from 0.5 to below 1, such as 0.95.",
+        )
+        require(
+            self.predictions is None or self.reward_model is None,
+            "Give predictions or reward_model, not both.",
         )
 
     @classmethod

@@ -1,7 +1,7 @@
 """Reward predictions for the model-based estimators: the user's own, or cross-fitted."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -13,7 +13,11 @@ from elsewise.core.progress import track
 from elsewise.core.types import Array
 from elsewise.evaluation.per_action import per_action
 from elsewise.evaluation.subject import Subject
+from elsewise.policies.design import Design
 from elsewise.stats.draws import folds
+
+if TYPE_CHECKING:
+    from elsewise.learning.dataset import Dataset
 
 _N_FOLDS = 3
 _LARGEST = 1e50
@@ -56,13 +60,28 @@ class GivenPredictions:
         return -table if self._is_cost else table
 
 
-class CrossFitted:
-    """Each row is predicted by a regression fitted on a bounded sample of the other folds."""
+class _RewardModel(Protocol):
+    def predictions(self, design: Design, positions: Array) -> Array: ...
 
-    def __init__(self, subject: Subject, seed: int) -> None:
+
+def _fit(model: Any, part: "Dataset", is_cost: bool, seed: int) -> _RewardModel:
+    if model is not None:
+        from elsewise.evaluation.own_model import OwnModel
+
+        return OwnModel(model, part, is_cost, seed)
+    from elsewise.learning.problem import one_blas_thread
+    from elsewise.learning.regression import tune_regression
+
+    with one_blas_thread():
+        return tune_regression(part.split(seed)[:1]).refit(part)
+
+
+class CrossFitted:
+    """Each row is predicted by a model fitted on a bounded sample of the other folds."""
+
+    def __init__(self, subject: Subject, seed: int, model: Any = None) -> None:
+        """``model`` is the user's own, in place of the built-in regression."""
         # Deferred, so that evaluation without a model never loads Numba.
-        from elsewise.learning.problem import one_blas_thread
-        from elsewise.learning.regression import tune_regression
         from elsewise.learning.training import first_look
 
         log, coding = subject.log, first_look(subject.log, seed)
@@ -76,16 +95,14 @@ class CrossFitted:
         self.columns: Sequence[str] = log.input_columns
         self.width = max(len(self._space), data.n_scores)
         self._last = self._space, self._encoder, np.arange(len(self._space))
-        with one_blas_thread():
-            for index in track(range(_N_FOLDS), "Fitting the reward model"):
-                others = np.flatnonzero(self._fold(rows) != index)
-                require(
-                    len(others) > 0,
-                    f"{log.name} has too few rows or units to fit a reward model on some and judge "
-                    "it on others. Pass --predictions, or use ips or snips.",
-                )
-                part = data.take(others)
-                self._models.append(tune_regression(part.split(seed)[:1]).refit(part))
+        for index in track(range(_N_FOLDS), "Fitting the reward model"):
+            others = np.flatnonzero(self._fold(rows) != index)
+            require(
+                len(others) > 0,
+                f"{log.name} has too few rows or units to fit a reward model on some and judge "
+                "it on others. Pass --predictions, or use ips or snips.",
+            )
+            self._models.append(_fit(model, data.take(others), log.roles.is_cost, seed))
 
     def _fold(self, batch: Batch) -> Array:
         return folds(batch.identity, _N_FOLDS, self._seed, "cross-fitting")

@@ -51,6 +51,10 @@ def check_request(log: BanditLog, options: Options) -> None:
         or not any(n.strip().lower().startswith(BALANCED) for n in options.estimators),
         f"{BALANCED} needs to know the loggers. Pass --logger and --logger-propensity.",
     )
+    if options.reward_model is not None:
+        from elsewise.evaluation.own_model import check_model  # it loads scikit-learn
+
+        check_model(options.reward_model, log)
     if options.by is not None:
         by = log.table.header.find(options.by)
         require(
@@ -137,8 +141,16 @@ class Evaluator:
             return GivenPredictions(subject, options.predictions)
         # Fitted weights need a model for their standard error.
         can_use = any(target.knows_all_actions for target in self._targets)
-        is_needed = modelled or (self._fitted.is_fitted and can_use)
-        return CrossFitted(subject, options.seed) if is_needed else None
+        is_needed = bool(modelled) or (self._fitted.is_fitted and can_use)
+        if options.reward_model is not None:
+            require(
+                can_use,
+                "reward_model needs the target's chance of every action, but "
+                f"{self._targets[0].name!r} gives only the logged one's. Leave it out or, for a "
+                "list of actions, use probabilities:PREFIX.",
+            )
+            is_needed = is_needed or None in options.estimators.values()
+        return CrossFitted(subject, options.seed, options.reward_model) if is_needed else None
 
     def _estimators(self, has_predictions: bool) -> list[Estimator]:
         asked = [estimator for each in self._asked.values() for estimator in members(each)]
