@@ -1,5 +1,7 @@
 """An evaluation of a Parquet file, beside a Polars query that only sums the same columns."""
 
+import compileall
+
 import numpy as np
 import polars as pl
 
@@ -15,6 +17,7 @@ pl.scan_parquet(sys.argv[1]).select(pl.all().sum()).collect(engine="streaming")
 
 
 def rows(bench):
+    compileall.compile_dir(ew.__path__[0], quiet=2)  # as installing does, and has for the peer
     n_rows, rng = bench.size(10_000_000, 2_000), np.random.default_rng(0)
     path, target = bench.folder / "log.parquet", "action:pick"
     columns = {

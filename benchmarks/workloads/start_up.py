@@ -1,5 +1,7 @@
 """The command's start-up, beside the imports that it cannot do without."""
 
+import compileall
+
 import elsewise as ew
 from workloads.measuring import Row, process
 
@@ -12,6 +14,7 @@ app()
 
 
 def rows(bench):
+    compileall.compile_dir(ew.__path__[0], quiet=2)  # as installing does, and has for the peers
     ours, theirs = bench.medians(
         process("-m", "elsewise", "--help"), process("-c", EMPTY_APP, "--help")
     )
