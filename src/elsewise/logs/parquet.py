@@ -1,6 +1,6 @@
 """Parquet files, streamed by Polars."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -35,7 +35,7 @@ class ParquetFile(Source):
         with self._explained():
             scan = self._scan.select(columns or self.columns()[:1])
             size = rows_per_batch(width_of(scan.collect_schema()))
-            yield from scan.collect_batches(chunk_size=size)
+            yield from _evened(scan.collect_batches(), size)
         self.tally = self._described[1]
 
     @contextmanager
@@ -47,3 +47,22 @@ class ParquetFile(Source):
                 f"Cannot read {self.name} as Parquet: {first_line(error)}. "
                 "Check that it is whole, or name its format with --format."
             ) from None
+
+
+def _evened(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
+    """Cut long frames and join short ones, to at most ``size`` rows.
+
+    Frames of exactly that size would straddle the row groups, and every column would be copied.
+    """
+    held: list[pl.DataFrame] = []
+    n_held = 0
+    for frame in filter(len, frames):
+        n_pieces = -(-len(frame) // size)
+        for piece in frame.iter_slices(-(-len(frame) // n_pieces)):
+            if n_held + len(piece) > size:
+                yield pl.concat(held, rechunk=len(held) > 1)
+                held, n_held = [], 0
+            held.append(piece)
+            n_held += len(piece)
+    if held:
+        yield pl.concat(held, rechunk=len(held) > 1)
