@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-N_FEATURES, N_ACTIONS, N_TEST_ROWS = 20, 80, 100_000
+N_FEATURES, N_ACTIONS = 20, 80
 CONTEXT = [f"x{index}" for index in range(N_FEATURES)]
 
 
@@ -20,22 +20,18 @@ class Ads:
         rng = np.random.default_rng(seed)
         weights = rng.normal(size=(N_FEATURES, N_ACTIONS)) / np.sqrt(N_FEATURES)
         shaped = (lambda x: x) if is_linear else _bent
-        self.x, self.test_x = (rng.normal(size=(n, N_FEATURES)) for n in (n_rows, N_TEST_ROWS))
+        self.x, self.test_x = (rng.normal(size=(n, N_FEATURES)) for n in (n_rows, n_rows // 10))
         self.action = rng.integers(N_ACTIONS, size=n_rows)
+        self.propensity = np.full(n_rows, 1 / N_ACTIONS)
         logit = np.einsum("nd,nd->n", shaped(self.x), weights.T[self.action])
         self.reward = (rng.random(n_rows) < expit(logit - 4.65)).astype(int)
         self._test_rates = expit(shaped(self.test_x) @ weights - 4.65)
 
     @property
     def columns(self):
-        propensity = np.full(len(self.action), 1 / N_ACTIONS)
-        outcome = {"action": self.action, "propensity": propensity, "reward": self.reward}
+        outcome = {"action": self.action, "propensity": self.propensity, "reward": self.reward}
         return dict(zip(CONTEXT, self.x.T, strict=True)) | outcome
 
-    def click_rate(self, chosen):
-        """The true rate of the actions chosen for the test rows."""
+    def value(self, chosen):
+        """The true click rate of the actions chosen for the test rows."""
         return float(self._test_rates[np.arange(len(chosen)), chosen].mean())
-
-    @property
-    def best_click_rate(self):
-        return self.click_rate(self._test_rates.argmax(axis=1))

@@ -15,6 +15,8 @@ from workloads.measuring import HEADER, Bench
 
 # The modules of workloads/, in the order of the table.
 WORKLOADS = [
+    "ads",
+    "gradient",
     "doubly_robust",
     "cressie_read",
     "parquet",

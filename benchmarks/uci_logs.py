@@ -31,6 +31,9 @@ class Task:
     test_x: np.ndarray
     test_label: np.ndarray
 
+    def value(self, chosen):
+        return float(np.mean(chosen == self.test_label))
+
 
 def fixed(data, name):
     """One of the logs on which the peers' figures were published."""

@@ -42,6 +42,7 @@ def learn(
     supported_only: bool = False,
     estimators: EstimatorSpec | Sequence[EstimatorSpec] = "auto",
     predictions: Any = None,
+    reward_model: Any = None,
     interval: str = "auto",
     confidence: float = 0.95,
     by: str | None = None,
@@ -62,8 +63,8 @@ def learn(
         explore: The share of uniform exploration mixed into the policy.
         supported_only: Keep the policy to actions that the training rows show. Otherwise it may
             also take new ones, by their features.
-        estimators: For the verdict, as in ``evaluate``; so are ``predictions``, ``interval``,
-            ``confidence``, ``by`` and ``report``.
+        estimators: For the verdict, as in ``evaluate``; so are ``predictions``, ``reward_model``,
+            ``interval``, ``confidence``, ``by`` and ``report``.
         population: The contexts of a new audience. The policy is learned and judged for it, with
             the log weighted by the ``density_ratio`` method.
         seed: Draws the splits.
@@ -93,6 +94,7 @@ def learn(
         density_ratio=density_ratio,
         wants_profiles=report is not None,
         predictions=predictions,
+        reward_model=reward_model,
         confidence=confidence,
         seed=seed,
     )

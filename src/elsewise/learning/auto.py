@@ -37,6 +37,7 @@ class _Search:
         self._regression = tune_regression(folds)
         linear = scoring.regression_candidate(self._regression, folds)
         self._linear = {"regression": self.board.add(linear)}
+        self._reaches: Sequence[float] = scoring.REACHES  # until one objective has chosen
 
     def steps(self) -> Iterator[Callable[[], object]]:
         """Each is planned once those before it have run."""
@@ -54,8 +55,10 @@ class _Search:
         self._linear[objective] = self.board.add(scoring.fit_linear(objective, folds))
 
     def _promising(self) -> list[str]:
-        """The objective that predicts best, and the one whose policy does."""
+        """The objective that predicts best and, if the log is small, the best policy's too."""
         by_fit = min(self._linear, key=lambda o: self.board.fit_of(self._linear[o]).error)
+        if len(self._data) * self._data.n_scores > _POLICY_CELLS:
+            return [by_fit]
         ranked = [c.method for c in self.board.standings() if c.method in self._linear]
         return list(dict.fromkeys([by_fit, *ranked]))[:2]
 
@@ -86,7 +89,7 @@ class _Search:
 
     def _kernels(self, objective: str) -> None:
         """Settings are tuned on a few landmarks, which also show whether more would repay."""
-        fit_of, (widest, *narrower) = self.board.fit_of, scoring.REACHES
+        fit_of, (widest, *narrower) = self.board.fit_of, self._reaches
         best = self._kernel(objective, widest, scoring.FEW_LANDMARKS)
         if fit_of(self._linear[objective]).lead(fit_of(best)) > _CLEARLY:
             return
@@ -97,6 +100,7 @@ class _Search:
             if (best := self._better(best, trial)) is not trial:
                 break
         found = best.candidate.settings
+        self._reaches = [found["reach"]]
         has_more = found["landmarks"] == scoring.FEW_LANDMARKS and not budget.is_spent()
         if has_more and self._headway(best, objective) > _KERNEL_HEADWAY:
             self._better(best, self._kernel(objective, found["reach"], scoring.LANDMARKS, found))

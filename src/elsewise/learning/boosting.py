@@ -38,7 +38,9 @@ _PARAMETERS = {
     "num_threads": 1,  # so that the trees are the same on any machine
     "verbosity": -1,
 }
-_FIRST_ROUNDS, _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 6, 200, 10, 3e-3
+_MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 200, 10, 3e-3
+# Where a sure linear start is wrong, it leaves the trees almost no gradient.
+_SOFTENING = 0.25
 
 
 def _matrix(design: Design) -> Any:
@@ -107,7 +109,11 @@ def _forest(start: Array, trees: Sequence[tuple[int, dict[str, str]]]) -> Forest
 class Growth(Protocol):
     """A forest that grows on the first of its data sets, and is judged on the second."""
 
+    first_rounds: int  # after which it can be told whether trees help
+
     def grow(self) -> None: ...
+
+    def anew(self, start: Array, data: Dataset) -> "Growth": ...
 
     def loss(self) -> float: ...
 
@@ -115,8 +121,11 @@ class Growth(Protocol):
 
 
 class SoftmaxGrowth:
+    first_rounds = 20
+
     def __init__(self, goal: Goal, seed: int, start: Array, parts: Sequence[Dataset]) -> None:
-        self._goal, self._start, self._parts = goal, start, [goal.rows(part) for part in parts]
+        self._goal, self._seed, self._parts = goal, seed, [goal.rows(part) for part in parts]
+        self._start = start = _SOFTENING * start
         designs = [part.design for part in self._parts]
         self._booster = _Booster(designs, [d @ start.astype(float) for d in designs], seed)
 
@@ -134,7 +143,11 @@ class SoftmaxGrowth:
     def loss(self) -> float:
         held = self._parts[1]
         log_prob = pick(log_softmax(self._booster.held_out, axis=1), held.action)
+        self._goal = self._goal.calibrated(log_prob, held.records)
         return validation_loss(self._goal, log_prob, held.records)
+
+    def anew(self, start: Array, data: Dataset) -> Growth:
+        return SoftmaxGrowth(self._goal, self._seed, start, [data])
 
     def forest(self, n_rounds: int) -> ForestScorer:
         trees, width = self._booster.trees(n_rounds), self._start.shape[1]
@@ -142,10 +155,12 @@ class SoftmaxGrowth:
 
 
 class RegressionGrowth:
+    first_rounds = 5
+
     def __init__(
         self, link: Logistic | Squared, seed: int, start: Array, parts: Sequence[Dataset]
     ) -> None:
-        self._link, self._start, self._actions = link, start, []
+        self._link, self._seed, self._start, self._actions = link, seed, start, []
         for action in np.unique(parts[0].action):
             rows = [np.flatnonzero(part.action == action) for part in parts]
             designs = [part.design.take(own) for part, own in zip(parts, rows, strict=True)]
@@ -168,6 +183,9 @@ class RegressionGrowth:
             for _, booster, (_, held) in self._actions
         )
 
+    def anew(self, start: Array, data: Dataset) -> Growth:
+        return RegressionGrowth(self._link, self._seed, start, [data])
+
     def forest(self, n_rounds: int) -> ForestScorer:
         trees = [(a, tree) for a, booster, _ in self._actions for tree in booster.trees(n_rounds)]
         return _forest(self._start, trees)
@@ -189,7 +207,7 @@ def tune_boosting(
     ]
 
     def refit(n_rounds: int, data: Dataset) -> Scorer:
-        whole = growth(base.refit(data).arrays()["weights"], [data.thinned(most_rows)])
+        whole = growths[0].anew(base.refit(data).arrays()["weights"], data.thinned(most_rows))
         for _ in range(n_rounds):
             if not budget.is_spent():
                 whole.grow()
@@ -209,8 +227,6 @@ def tune_boosting(
         losses.append(sum(each.loss() for each in growths))
         if min(losses) > (1 - _LEAST_GAIN) * min(losses[:-_PATIENCE], default=np.inf):
             break
-        if len(losses) > _FIRST_ROUNDS and np.argmin(losses) == 0:
-            break
-        if len(losses) == _FIRST_ROUNDS + 1:
+        if len(losses) == growths[0].first_rounds + 1:
             yield best_so_far()
     yield best_so_far()

@@ -22,7 +22,7 @@ from elsewise.policies.scorers import LINKS, EnsembleScorer, Member, Scorer
 from elsewise.stats.gamma import gamma_bounds
 
 _MOST_CELLS = 1 << 22  # validation rows times actions, which are kept for each candidate
-CHARGE = 1.5  # standard errors of the difference
+_CHARGE = 2.0  # standard errors of the difference
 _SHORTFALL_ALPHA = 0.002
 
 
@@ -101,7 +101,7 @@ class Leaderboard:
 
         def scored(entry: Entry) -> Candidate:
             own = outcome(entry)
-            charge = noise + CHARGE * self._noise(own.gain - to_beat.gain)
+            charge = noise + _CHARGE * self._noise(own.gain - to_beat.gain)
             return replace(entry.candidate, score=self._value(own) - charge)
 
         entries.sort(key=lambda entry: entry is not leader)  # so that it wins a tie

@@ -9,8 +9,8 @@ from scipy.optimize import nnls
 from elsewise.core.types import Array
 from elsewise.learning.dataset import Records
 
-TEMPER = 0.5
-WORTH_ADDING = 0.5  # standard errors of the gain
+_TEMPER = 0.5  # the power of the inverse propensity
+_WORTH_ADDING = 0.5  # standard errors of the gain
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Blend:
 def blend(predictions: Sequence[Array], members: tuple[int, ...], records: Records) -> Blend:
     """Rows count for more where the logger was unlikely, since a new policy will go there."""
     log_propensity = np.maximum(records.log_propensity, records.log_floor)
-    weight = records.event_weight * np.exp(TEMPER * (records.log_floor - log_propensity))
+    weight = records.event_weight * np.exp(_TEMPER * (records.log_floor - log_propensity))
     table = np.column_stack([*(predictions[at] for at in members), records.reward])
     mean = np.average(table, axis=0, weights=weight)
     centred = table - mean
@@ -56,7 +56,7 @@ def stacked(predictions: Sequence[Array], records: Records) -> Blend:
     while others := [at for at in everyone if at not in best.members]:
         trials = (blend(predictions, (*best.members, at), records) for at in others)
         trial = min(trials, key=lambda b: b.error)
-        if trial.lead(best) <= WORTH_ADDING:
+        if trial.lead(best) <= _WORTH_ADDING:
             break
         best = trial
     useful = tuple(at for at, share in zip(best.members, best.shares, strict=True) if share > 0)

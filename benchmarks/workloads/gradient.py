@@ -1,0 +1,48 @@
+"""One POEM objective and gradient, against the two matrix products that it cannot do without."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from elsewise.actions.spaces import OneOf
+from elsewise.learning import kernels
+from elsewise.learning.dataset import Dataset
+from elsewise.learning.losses import Counterfactual
+from elsewise.learning.objectives import PenalisedIPS
+from elsewise.learning.problem import Problem, one_blas_thread
+from elsewise.policies.design import Design
+from workloads.measuring import Row, call
+
+N_FEATURES, N_ACTIONS, BLOCK, REPEATS = 64, 32, 1024, 5
+
+
+def rows(bench):
+    n_rows, rng = bench.size(400_000, 2000), np.random.default_rng(0)
+    design = Design.of(n_rows, [rng.normal(size=(n_rows, N_FEATURES - 1))], [])
+    action, reward = rng.integers(N_ACTIONS, size=n_rows), rng.normal(size=n_rows)
+    log_propensity, ones = np.full(n_rows, -np.log(N_ACTIONS)), np.ones(n_rows)
+    space = OneOf(tuple(range(N_ACTIONS)))
+    data = Dataset(space, design, action, reward, log_propensity, ones, np.arange(n_rows))
+    theta = rng.normal(size=(N_FEATURES, N_ACTIONS)) * 0.1
+    x, narrow = design.dense, theta.astype(np.float32)
+    loss = Counterfactual(PenalisedIPS(1.0), clip=100)
+    one, two = (Problem(data, kernels.SOFTMAX, n_threads) for n_threads in (1, 2))
+
+    def products():
+        # In blocks that stay in cache: the fastest way to do them, and so the strictest yardstick.
+        for start in range(0, n_rows, BLOCK):
+            block = x[start : start + BLOCK]
+            block.T @ (block @ narrow)
+
+    def gradient(problem):
+        problem.value_and_gradient(theta, loss)
+
+    with one_blas_thread():
+        single, bare, threaded = replace(bench, n_runs=REPEATS * bench.n_runs).medians(
+            call(lambda: gradient(one)), call(products), call(lambda: gradient(two))
+        )
+    work = f"CRM objective and gradient; {n_rows:,} x {N_FEATURES}, {N_ACTIONS} actions"
+    yield Row(work=work, peer="Two bare matrix products", ours=single, theirs=bare, within=1.7)
+    yield Row(
+        work="The same, on two cores", peer="One core", ours=threaded, theirs=single, faster=1.6
+    )
