@@ -102,7 +102,7 @@ def learn(
     check_report(report, log, population)
 
     log, is_held_out = _split(log, holdout, seed)
-    fingerprint = _check_split(log, is_held_out, holdout)
+    fingerprint = _check_split(log, is_held_out, holdout) if holdout else None
     training = FittedLog.of(log.where(lambda b: ~is_held_out(b)), seed, population, density_ratio)
     is_tree = isinstance(learner, PolicyTree)
     rows = training.log.with_plain_actions() if is_tree else training.log
@@ -116,7 +116,7 @@ def learn(
     about = {
         "method": best.method,
         "settings": settings,
-        "log": fingerprint,
+        "log": fingerprint or trained.fingerprint,
         "verdict": evaluation.targets[0].verdict if evaluation else None,
         "action": log.roles.action,
     }
@@ -176,7 +176,7 @@ def _check_split(log: BanditLog, is_held_out: Callable[[Batch], Array], holdout:
     if split is None:
         raise log.empty_error()
     errors.require(
-        not holdout or 0 < split.n_held_out < split.survey.n_rows,
+        0 < split.n_held_out < split.survey.n_rows,
         f"{log.name} has too few rows or units to hold out {holdout:.0%} of them. Log more, or "
         "pass --holdout 0 to learn without a verdict.",
     )

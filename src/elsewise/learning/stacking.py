@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
 
 from elsewise.core.types import Array
 from elsewise.learning.dataset import Records
@@ -35,6 +34,8 @@ class Blend:
 
 def blend(predictions: Sequence[Array], members: tuple[int, ...], records: Records) -> Blend:
     """Rows count for more where the logger was unlikely, since a new policy will go there."""
+    from scipy.optimize import nnls  # slow to load, and only the search needs it
+
     log_propensity = np.maximum(records.log_propensity, records.log_floor)
     weight = records.event_weight * np.exp(_TEMPER * (records.log_floor - log_propensity))
     table = np.column_stack([*(predictions[at] for at in members), records.reward])

@@ -37,6 +37,7 @@ class Trained:
     model: PolicyModel
     candidates: list[Candidate]  # the best first
     n_rows: int
+    fingerprint: str
     importance: dict[str, float]
     notices: list[Notice]
     doubts: list[Notice]  # which a verdict on held-out rows supersedes
@@ -58,6 +59,7 @@ class Coding:
     space: ActionSpace  # the same, unless each event has its own candidates
     encoder: JointEncoder
     rows: Batch
+    fingerprint: str  # of all the rows
 
     def dataset(self, batch: Batch) -> Dataset:
         return Dataset.of(batch, self.encoder, self.space)
@@ -74,7 +76,7 @@ def first_look(log: BanditLog, seed: int) -> Coding:
     encoder = JointEncoder.fit(log, rows, logged)
     space = Candidates() if log.offering.is_ragged else logged
     check_size(encoder.context.n_features, max(len(space), encoder.n_scores(space)))
-    return Coding(logged, space, encoder, rows)
+    return Coding(logged, space, encoder, rows, first.survey.fingerprint)
 
 
 def _menu(coding: Coding, supported_only: bool) -> tuple[ActionSpace, Menu | None]:
@@ -105,6 +107,7 @@ def train(
     (space, menu), encoder = _menu(coding, supported_only), coding.encoder
     supported = list(coding.logged.position) if menu and supported_only else None
     code = partial(Dataset.of, encoder=encoder, space=coding.space)
+    fingerprint = coding.fingerprint
     del coding  # its sample is no longer needed
     data = Dataset.concat(
         list(track(in_parallel(code, batches(log, log.input_columns)), "Encoding"))
@@ -117,7 +120,9 @@ def train(
         )
         heeded = importance(model, data, seed)
     is_doubtful = isinstance(learner, Auto) and best.score <= data.mean_reward
-    return Trained(model, candidates, len(data), heeded, notices, [_NO_GAIN] * is_doubtful)
+    return Trained(
+        model, candidates, len(data), fingerprint, heeded, notices, [_NO_GAIN] * is_doubtful
+    )
 
 
 def _fit_within(

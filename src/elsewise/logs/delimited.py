@@ -57,11 +57,14 @@ class DelimitedFile(Source):
 
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         spelling, n_rows = None, 0
-        for cells, lines, has_apostrophes in self._cells():
+        for cells, lines, block in self._cells():
             if spelling is None:
                 spelling = self._spelling(cells, columns)
-            plain = [spelling.plain(cells[self._key(name)].alias(name)) for name in columns]
-            if has_apostrophes:
+            # Searching the whole block is many times faster than searching its cells.
+            marks = spelling.foreign if '"' in block else set(spelling.foreign) - {self._layout[1]}
+            is_foreign = any(mark in block for mark in marks)
+            plain = [spelling.plain(cells[self._key(n)].alias(n), is_foreign) for n in columns]
+            if "'" in block:
                 plain = [c.str.replace(f"^'({FORMULA_START})", "${1}") for c in plain]
             n_rows += len(lines)
             yield pl.DataFrame([*plain, lines])
@@ -75,7 +78,7 @@ class DelimitedFile(Source):
         wanted = cells.select(pl.col(self._key(name)).alias(name) for name in columns)
         return Spelling.of(wanted, cells, self.name, self._options)
 
-    def _cells(self) -> Iterator[tuple[pl.DataFrame, pl.Series, bool]]:
+    def _cells(self) -> Iterator[tuple[pl.DataFrame, pl.Series, str]]:
         line = self._layout[0]
         with open_text(self._path, self._options.encoding) as stream:
             for _ in range(line):
@@ -83,7 +86,7 @@ class DelimitedFile(Source):
             for block in blocks(stream, self._path, quote='"'):
                 cells = self._parse(block, line)
                 lines = pl.int_range(line + 1, line + 1 + cells.height, eager=True).alias(LINE)
-                line += block.count("\n")
+                line += block.count("\n") if '"' in block else cells.height
                 filled = _filled_rows(cells)
                 if not filled.all():
                     cells, lines = cells.filter(filled), lines.filter(filled)
@@ -91,14 +94,14 @@ class DelimitedFile(Source):
                 if surplus.any():
                     raise self._too_many_cells(lines.filter(surplus)[0])
                 if cells.height:
-                    yield cells, lines, "'" in block
+                    yield cells, lines, block
 
     def _parse(self, block: str, lines_before: int) -> pl.DataFrame:
         _, separator, names = self._layout
         # Columns go by position, since a header may repeat a name or leave one out. One more
         # catches a row whose cells have slid to the right.
         header = [*map(str, range(len(names))), _SURPLUS]
-        if f'{separator} "' not in block:
+        if '"' not in block or f'{separator} "' not in block:
             try:
                 text = separator.join(header) + "\n" + block
                 return pl.read_csv(text.encode(), separator=separator, infer_schema=False)

@@ -87,7 +87,7 @@ def blocks(stream: IO[str], path: Path, quote: str | None = None) -> Iterator[st
     while block:
         tail = [stream.readline(MAX_LINE_CHARS)]
         length = len(tail[0])
-        n_quotes = block.count(quote) + tail[0].count(quote) if quote else 0
+        n_quotes = sum(text.count(quote) for text in (block, tail[0]) if quote and quote in text)
         while n_quotes % 2 and tail[-1] and length < MAX_LINE_CHARS:
             tail.append(stream.readline(MAX_LINE_CHARS))
             n_quotes, length = n_quotes + tail[-1].count(quote or ""), length + len(tail[-1])

@@ -105,15 +105,17 @@ class Spelling:
         leaves_serials = any(_may_be_serial(c) for c in wanted if not layouts[c.name])
         return cls(mark, {name: each for name, each in layouts.items() if each}, leaves_serials)
 
-    def plain(self, column: pl.Series) -> pl.Series:
+    @property
+    def foreign(self) -> str:
+        """The characters that a number needs rewriting for."""
+        return "" if self.decimal is None else "," + _GAPS + ("." if self.decimal == "," else "")
+
+    def plain(self, column: pl.Series, may_be_foreign: bool) -> pl.Series:
         """Rewrite what can be read. The rest stays as it is, for validation to point at."""
         if column.name in self.date_layouts:
             times = _parse(column, self.date_layouts[column.name]).cast(pl.Datetime("us"))
             return times.cast(pl.String).fill_null(column)
-        if self.decimal is None:
-            return column
-        foreign = "," + _GAPS + ("." if self.decimal == "," else "")
-        if not column.str.contains(f"[{foreign}]").any():
+        if not (self.decimal and may_be_foreign and column.str.contains(f"[{self.foreign}]").any()):
             return column
         grouping = f"[{_OTHER_MARK[self.decimal]}{_GAPS}]"
         rewritten = column.str.replace_all(grouping, "").str.replace(",", ".", literal=True)

@@ -89,7 +89,8 @@ def _fit_feature(rows: Batch, name: str, is_categorical: bool, most: int) -> Fea
     if dtype == pl.String:
         if VwFeatures.holds(cells.drop_nulls()):
             return VwFeatures.fit(rows, name, most)
-        present = cells.filter(~is_missing(cells))
+        is_plain = bool(cells.cast(pl.Float64, strict=False).is_finite().all(ignore_nulls=False))
+        present = cells if is_plain else cells.filter(~is_missing(cells))
         if _holds_numbers(present):
             return Number.fit(rows, name)
         probe = present.head(_PROBE_ROWS)
