@@ -95,13 +95,25 @@ def test_an_array_is_matched_with_its_rows_whether_or_not_some_are_left_out(monk
     assert found == pytest.approx([gain.mean(), gain[columns["reward"] >= 0].mean()])
 
 
-@pytest.mark.parametrize("bad", [np.nan, -np.inf, 1e60])
-def test_a_bad_cell_is_found_in_any_block_of_an_array(bad, monkeypatch):
-    monkeypatch.setattr(per_action, "_BLOCK_CELLS", 56)
-    predictions = np.zeros((3000, 8))
-    predictions[-1, -1] = bad
-    with pytest.raises(ew.InputError, match=r"row 3000: The array of predictions has"):
-        ew.evaluate(ew.read(clicks()), "uniform", estimators="dr", predictions=predictions)
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("ends", [(0.0, 1.0), (-1e50, 1e50)])
+@pytest.mark.parametrize(
+    "cell", [np.nan, -np.nan, -np.inf, 1e200, 1e50, 2e50, -0.0, -5e-324, 1.0, 1 + 2e-16]
+)
+def test_one_pass_over_a_table_finds_what_comparing_each_cell_does(cell, ends, order):
+    table = np.full((5, 3), 0.25, order=order)
+    table[4, 1] = cell
+    expected = [] if ends[0] <= cell <= ends[1] else [[4, 1]]
+    assert per_action._outside(table, *ends).tolist() == expected
+
+
+def test_an_array_may_be_laid_out_in_any_way():
+    log, table = ew.read(clicks()), np.random.default_rng(1).dirichlet(np.ones(8), 3000)
+    found = [
+        ew.evaluate(log, each, estimators="dr", predictions=each).to_dict()
+        for each in (table, np.asfortranarray(table), np.repeat(table, 2, axis=1)[:, ::2])
+    ]
+    assert found[1:] == approximately([found[0]] * 2)
 
 
 @pytest.mark.parametrize("row_group_size", [7, 90, 3000])

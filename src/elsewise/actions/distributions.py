@@ -13,7 +13,12 @@ from elsewise.core.types import Array
 
 
 def pick(table: Array, action: Array, outside: float = 0.0) -> Array:
-    return np.where(action >= 0, table[np.arange(len(action)), action], outside)
+    rows = np.arange(len(action))
+    if table.flags.c_contiguous:  # one index lets the cache misses overlap, and two do not
+        found = table.ravel().take(rows * table.shape[1] + action)
+    else:
+        found = table[rows, action]
+    return np.where(action >= 0, found, outside)
 
 
 def _column_sums(table: Array, row_weight: Array | None) -> Array:

@@ -16,8 +16,6 @@ from elsewise.evaluation.subject import Subject
 from elsewise.logs.bandit import BanditLog
 from elsewise.logs.names import folded
 
-_BLOCK_CELLS = 1 << 16
-
 
 class PerAction(Protocol):
     columns: list[str]
@@ -48,11 +46,20 @@ def _require_logged(table: PerAction, batch: Batch) -> None:
         raise InputError(f"{batch.place(index)}: {table.lacks(action)}")
 
 
-def _is_within(table: Array, low: float, high: float) -> bool:
-    """In blocks, so that the second look finds each in cache. NaN is not within."""
-    size = max(_BLOCK_CELLS // max(table.shape[1], 1), 1)
-    blocks = (table[start : start + size] for start in range(0, len(table), size))
-    return all(low <= float(block.min()) and float(block.max()) <= high for block in blocks)
+def _outside(table: Array, low: float, high: float) -> Array:
+    """The places of the cells that are out of range or NaN.
+
+    Such tables outgrow the cache, so the usual case, that there are none, is shown in one pass.
+    """
+    none = np.zeros((0, 2), dtype=np.intp)
+    if table.dtype == np.float64 and table.size:
+        # Floats from +0 up are ordered as their bits are, and all others have larger bits.
+        if low == 0 and table.view(np.uint64).max() <= np.float64(high).view(np.uint64):
+            return none
+        with np.errstate(all="ignore"):
+            if low == -high and (cells := table.ravel("K")) @ cells < high * high:
+                return none
+    return np.argwhere(~((table >= low) & (table <= high)))
 
 
 class _Columns:
@@ -89,7 +96,7 @@ class _Columns:
         if not self._vector:
             return np.array([batch.numbers(name, allowed, rule) for name in self.columns]).T
         table = batch[self.columns[0]].to_numpy()
-        if not _is_within(table, low, high):
+        if len(_outside(table, low, high)):
             batch.refuse(~allowed(table).all(axis=1), self.columns[0], rule)
         return table
 
@@ -150,8 +157,7 @@ class _Array:
         else:
             table = self._array[rows[0] : rows[-1] + 1, :, 0]  # a view: nothing is copied
         table = table.astype(float, copy=False)
-        if not _is_within(table, low, high):
-            bad = np.argwhere(~((table >= low) & (table <= high)))
+        if len(bad := _outside(table, low, high)):
             found = table[tuple(bad[0])]
             raise InputError(
                 f"{batch.place(int(bad[0, 0]))}: {self._option} has {found}, but {rule}"
