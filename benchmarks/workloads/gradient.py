@@ -13,7 +13,9 @@ from elsewise.learning.problem import Problem, one_blas_thread
 from elsewise.policies.design import Design
 from workloads.measuring import Row, call
 
-N_FEATURES, N_ACTIONS, BLOCK, REPEATS = 64, 32, 1024, 5
+N_FEATURES, N_ACTIONS, REPEATS = 64, 32, 5
+# Rows at a time, so that they stay in cache. On some processors, BLAS is faster with the smaller.
+BLOCK, SMALL_BLOCK = 1024, 448
 
 
 def rows(bench):
@@ -28,21 +30,31 @@ def rows(bench):
     loss = Counterfactual(PenalisedIPS(1.0), clip=100)
     one, two = (Problem(data, kernels.SOFTMAX, n_threads) for n_threads in (1, 2))
 
-    def products():
-        # In blocks that stay in cache: the fastest way to do them, and so the strictest yardstick.
-        for start in range(0, n_rows, BLOCK):
-            block = x[start : start + BLOCK]
+    def products(size):
+        for start in range(0, n_rows, size):
+            block = x[start : start + size]
             block.T @ (block @ narrow)
 
     def gradient(problem):
         problem.value_and_gradient(theta, loss)
 
     with one_blas_thread():
-        single, bare, threaded = replace(bench, n_runs=REPEATS * bench.n_runs).medians(
-            call(lambda: gradient(one)), call(products), call(lambda: gradient(two))
+        single, bare, barest, threaded = replace(bench, n_runs=REPEATS * bench.n_runs).medians(
+            call(lambda: gradient(one)),
+            call(lambda: products(BLOCK)),
+            call(lambda: products(SMALL_BLOCK)),
+            call(lambda: gradient(two)),
         )
+    ratio = single["seconds"] / barest["seconds"]
     work = f"CRM objective and gradient; {n_rows:,} x {N_FEATURES}, {N_ACTIONS} actions"
-    yield Row(work=work, peer="Two bare matrix products", ours=single, theirs=bare, within=1.7)
+    yield Row(
+        work=work,
+        peer="Two bare matrix products",
+        ours=single,
+        theirs=bare,
+        within=1.7,
+        note=f"In blocks of {BLOCK:,} rows; {ratio:.3g} times those in blocks of {SMALL_BLOCK}",
+    )
     yield Row(
         work="The same, on two cores", peer="One core", ours=threaded, theirs=single, faster=1.6
     )

@@ -107,7 +107,7 @@ def tune_additive(folds: Sequence[Fold], l2: float | None = None) -> TunedAdditi
 
     def squared_error(judge: Problem, model: AdditiveModel) -> float:
         mean = judge.means(model.theta, ResidualVariance(model.level, model.worth))
-        return float(judge.n * mean[1] * model.worth**2)
+        return float(mean[1] * model.worth**2 / len(judges))
 
     def path(worth: float) -> Iterator[TunedAdditive]:
         starts = [np.zeros(judges[0].shape)] * len(folds)

@@ -10,13 +10,14 @@ from elsewise.learning import budget, crm, scoring
 from elsewise.learning.additive import additive_candidate, tune_additive
 from elsewise.learning.dataset import Fold
 from elsewise.learning.doubly_robust import tune_robust
-from elsewise.learning.label_sets import rescored
-from elsewise.learning.leaderboard import Entry, Leaderboard
+from elsewise.learning.label_sets import Model, kernel_additive, rescored
+from elsewise.learning.leaderboard import Leaderboard
 from elsewise.learning.regression import tune_regression
 from elsewise.learning.selection import Candidate, Yardstick
 
 _ENOUGH_EVENTS = 1000  # validation rows with an unusual reward
 _POLICY_CELLS = 1 << 21  # rows times scores, for the objectives that score every action
+_LEAST_ROWS = 10_000
 _KERNEL_HEADWAY, _TREE_HEADWAY = 0.6, 0.15
 _CLEARLY = 2.0  # standard errors
 
@@ -32,7 +33,7 @@ class _Search:
     def __init__(self, folds: Sequence[Fold], seed: int, searches: Searches) -> None:
         self._folds, self._seed, self._searches = folds, seed, searches
         self._data, self.board = folds[0].training, Leaderboard(folds)
-        n_rows = max(_POLICY_CELLS // max(self._data.n_scores, 16), 10_000) // len(folds)
+        n_rows = max(_POLICY_CELLS // max(self._data.n_offered, 16), _LEAST_ROWS) // len(folds)
         self._few = [fold.thinned(n_rows) for fold in folds]
         self._regression = tune_regression(folds)
         linear = scoring.regression_candidate(self._regression, folds)
@@ -43,7 +44,8 @@ class _Search:
         """Each is planned once those before it have run."""
         yield partial(self._softmax, "likelihood", self._folds)
         yield partial(self._softmax, "exclusive", self._few)
-        yield self._terms
+        if not scoring.obstacle("terms", self._data):
+            yield self._terms
         objectives = self._promising()
         if not scoring.obstacle("kernel", self._data):
             yield from (partial(self._kernels, objective) for objective in objectives)
@@ -57,7 +59,7 @@ class _Search:
     def _promising(self) -> list[str]:
         """The objective that predicts best and, if the log is small, the best policy's too."""
         by_fit = min(self._linear, key=lambda o: self.board.fit_of(self._linear[o]).error)
-        if len(self._data) * self._data.n_scores > _POLICY_CELLS:
+        if len(self._data) * self._data.n_offered > _POLICY_CELLS:
             return [by_fit]
         ranked = [c.method for c in self.board.standings() if c.method in self._linear]
         return list(dict.fromkeys([by_fit, *ranked]))[:2]
@@ -69,22 +71,24 @@ class _Search:
 
     def _kernel(
         self, objective: str, reach: float, n_landmarks: int, given: dict[str, float] | None = None
-    ) -> Entry:
+    ) -> Candidate:
         tune = partial(scoring.fit_linear, objective, given=given)
         width = scoring.scores_per_row(objective, self._data)
         return self.board.add(
             scoring.fit_kernel(tune, self._folds, width, reach, n_landmarks, self._seed)
         )
 
-    def _better(self, one: Entry, other: Entry) -> Entry:
+    def _better(self, one: Candidate, other: Candidate) -> Candidate:
         """Keep whichever predicts better."""
-        kept, lost = sorted([one, other], key=lambda entry: self.board.fit_of(entry).error)
+        kept, lost = sorted([one, other], key=lambda candidate: self.board.fit_of(candidate).error)
         self.board.remove(lost)
         return kept
 
-    def _headway(self, entry: Entry, objective: str) -> float:
+    def _headway(self, candidate: Candidate, objective: str) -> float:
         """How much of the way it has come, from the linear model to the best predictor so far."""
-        start, own = (self.board.fit_of(each).error for each in (self._linear[objective], entry))
+        start, own = (
+            self.board.fit_of(each).error for each in (self._linear[objective], candidate)
+        )
         return (start - own) / max(start - self.board.least_error, 1e-300)
 
     def _kernels(self, objective: str) -> None:
@@ -99,21 +103,21 @@ class _Search:
             trial = self._kernel(objective, reach, scoring.FEW_LANDMARKS)
             if (best := self._better(best, trial)) is not trial:
                 break
-        found = best.candidate.settings
+        found = best.settings
         self._reaches = [found["reach"]]
         has_more = found["landmarks"] == scoring.FEW_LANDMARKS and not budget.is_spent()
         if has_more and self._headway(best, objective) > _KERNEL_HEADWAY:
             self._better(best, self._kernel(objective, found["reach"], scoring.LANDMARKS, found))
 
     def _trees(self, objective: str) -> None:
-        earlier, base = None, self._linear[objective].candidate
+        earlier, base = None, self._linear[objective]
         for candidate in scoring.fit_trees(base, self._folds, self._seed):
             if not candidate.settings["rounds"]:
                 return
-            entry = self.board.add(candidate)
+            self.board.add(candidate)
             if earlier:
                 self.board.remove(earlier)
-            if self._headway(earlier := entry, objective) < _TREE_HEADWAY:
+            if self._headway(earlier := candidate, objective) < _TREE_HEADWAY:
                 return
 
     def _counterfactual(self) -> None:
@@ -121,7 +125,8 @@ class _Search:
         tuner = crm.Tuner(self._few, self._seed)
         first, *others = self._searches(self._few)
         self.board.add(tuner.tune(first))
-        if self._data.has_listed_actions and not budget.is_spent():
+        has_room = _POLICY_CELLS // self._data.width >= _LEAST_ROWS
+        if self._data.has_listed_actions and has_room and not budget.is_spent():
             self.board.add(tune_robust(self._regression, self._few, None, _POLICY_CELLS))
         scores = {candidate.method: candidate.score for candidate in self.board.standings()}
         if scores[first.method] >= max(scores.values()) - _CLEARLY * Yardstick(self._folds).noise:
@@ -133,11 +138,16 @@ class _Search:
 def _label_sets(folds: Sequence[Fold], seed: int, searches: Searches) -> list[Candidate]:
     linear, additive = tune_regression(folds), tune_additive(folds)
     candidates = [scoring.regression_candidate(linear, folds), additive_candidate(additive, folds)]
+    models: list[Sequence[Model]] = [linear.models, additive.models]
+    if not (budget.is_spent() or scoring.obstacle("kernel", folds[0].training)):
+        candidate, kernel_models = kernel_additive(folds, seed, additive.squared_error)
+        candidates.append(candidate)
+        models.append(kernel_models)
     tuner = crm.Tuner(folds, seed)
     for search in track(searches(folds), "Learning"):
         if not budget.is_spent():
             candidates.append(tuner.tune(search))
-    return rescored(candidates, [linear.models, additive.models], folds)
+    return rescored(candidates, models, folds)
 
 
 @dataclass(frozen=True)

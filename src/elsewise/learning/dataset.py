@@ -157,10 +157,17 @@ class Dataset:
         return offers.features.n_features if offers else len(self.space)
 
     @property
+    def n_offered(self) -> int:
+        """The most actions that a row has."""
+        offers = self.design.offers
+        if offers is None or offers.counts is None:
+            return len(self.space)
+        return int(offers.counts.max())
+
+    @property
     def width(self) -> int:
         """The cells that scoring takes a row. A candidate counts as a row of its own."""
-        offers = self.design.offers
-        crowd = 0 if offers is None or offers.counts is None else int(offers.counts.max())
+        crowd = 0 if len(self.space) else self.n_offered
         return max(len(self.space), self.n_scores, crowd * (MAX_CELLS // MAX_ROWS))
 
     def split(self, seed: int) -> list["Fold"]:

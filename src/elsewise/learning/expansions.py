@@ -1,13 +1,13 @@
 """Further features, on which any linear learner can be run."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import chdtri
 
 from elsewise.core.batch import rows_per_batch
-from elsewise.core.types import Array
+from elsewise.core.types import Array, Sparse
 from elsewise.learning.dataset import Dataset
 from elsewise.learning.selection import Candidate
 from elsewise.policies.bases import KernelScorer, TermsScorer
@@ -36,15 +36,17 @@ class Expansion:
         return _MOST_CELLS // self.mixing.shape[1]
 
     def apply(self, data: Dataset) -> Dataset:
+        return replace(data, design=self.features(data.design))
+
+    def features(self, design: Design) -> Design:
         mixing, at = self.mixing.astype(np.float32), 0
-        dense = np.empty((len(data), mixing.shape[1]), dtype=np.float32)
-        for piece in data.design.pieces(rows_per_batch(4 * len(mixing))):
+        dense = np.empty((len(design), mixing.shape[1]), dtype=np.float32)
+        for piece in design.pieces(rows_per_batch(4 * len(mixing))):
             expanded = self.basis.expand(piece).dense.astype(np.float32)
             np.matmul(expanded, mixing, out=dense[at : at + len(piece)])
             at += len(piece)
         is_kernel = isinstance(self.basis, KernelScorer)
-        scattered = data.design.sparse[:, :0] if is_kernel else data.design.sparse
-        return replace(data, design=Design(dense, scattered, data.design.offers))
+        return Design(dense, design.sparse[:, :0] if is_kernel else design.sparse, design.offers)
 
     def scorer(self, linear: Scorer) -> Scorer:
         dense, scattered = np.split(linear.arrays()["weights"], [self.mixing.shape[1]])
@@ -124,29 +126,37 @@ def _apart_from_linear(basis: TermsScorer, probe: Design) -> Expansion:
     return Expansion(basis, mixing)
 
 
+def _action_features(data: Dataset) -> Sparse:
+    """Of the logged actions; one-hot where they have none."""
+    if data.design.offers is None:
+        return sparse.eye_array(len(data.space), format="csr")[data.action]
+    chosen = data.design.offers.chosen(data.action)
+    return sparse.hstack([sparse.csr_array(chosen.dense), chosen.sparse], format="csr")
+
+
 def screened_terms(data: Dataset, residual: Array, relevance: Array) -> Expansion | None:
     """The products and hinges that explain a linear model's residuals, beyond chance.
 
-    Each term gets a score test for each action, and their sum is chi-squared. Pooling the actions
-    finds a term long before any one action's rows would show it.
+    Each term gets a score test for each action, or action feature, and their sum is chi-squared.
+    That finds a term long before any one action's rows would show it.
     """
     probe = _probe(data, _PROBE_ROWS // 4)
     every = _apart_from_linear(_all_terms(probe, relevance), probe)
     basis, n_plain = every.basis, len(every.basis.low)
     assert isinstance(basis, TermsScorer)
-    weighted = residual * data.event_weight
-    group: Any = data.action if data.space.ids else np.zeros(len(data), dtype=np.intp)
-    sums = np.zeros((2, group.max() + 1, basis.n_dense - n_plain))
-    size = rows_per_batch(basis.n_dense)
-    for rows in np.array_split(np.argsort(group, kind="stable"), 1 + len(data) // size):
-        scores = every.apply(data.take(rows)).design.dense[:, n_plain:] * weighted[rows, None]
-        present, starts = np.unique(group[rows], return_index=True)
-        sums[:, present] += [np.add.reduceat(power, starts) for power in (scores, scores**2)]
-    statistic = (sums[0] ** 2 / np.maximum(sums[1], 1e-300)).sum(axis=0)
+    weighted, size = residual * data.event_weight, rows_per_batch(basis.n_dense)
+    sums, squares = np.zeros((2, data.n_scores, basis.n_dense - n_plain))
+    for rows in (slice(at, at + size) for at in range(0, len(data), size)):
+        part = data.take(rows)
+        scores = every.apply(part).design.dense[:, n_plain:] * weighted[rows, None]
+        actions = _action_features(part)
+        sums += actions.T @ scores
+        squares += actions.power(2).T @ scores**2
+    statistic = (sums**2 / np.maximum(squares, 1e-300)).sum(axis=0)
     order = np.argsort(-statistic, kind="stable")
     # Benjamini and Hochberg's rule.
     levels = _FALSE_DISCOVERIES * np.arange(1, len(order) + 1) / max(len(order), 1)
-    passes = np.flatnonzero(statistic[order] > chdtri(len(np.unique(group)), levels))
+    passes = np.flatnonzero(statistic[order] > chdtri(max(squares.any(axis=1).sum(), 1), levels))
     if not len(passes):
         return None
     kept = np.sort(order[: min(passes[-1] + 1, _MOST_TERMS)])

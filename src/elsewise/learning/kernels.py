@@ -51,6 +51,17 @@ def _exp(x: np.float32) -> np.float32:
 
 
 @compiled
+def _log(x: np.float32) -> np.float32:
+    """log for x >= 1, in a form that vectorises."""
+    n = (f32(x * f32(1.41421356)).view(np.int32) >> 23) - 127
+    near_one = x * np.int32((127 - n) << 23).view(np.float32)
+    s = (near_one - f32(1)) / (near_one + f32(1))
+    square = s * s
+    series = f32(2) + square * (f32(2 / 3) + square * (f32(2 / 5) + square * f32(2 / 7)))
+    return f32(n) * f32(0.69314718) + s * series
+
+
+@compiled
 def _score(rows: Rows, theta: Array, start: int, stop: int, scores: Array) -> None:
     n_dense, width = rows.dense.shape[1], theta.shape[1]
     np.dot(theta[:n_dense].T, rows.dense[start:stop].T, scores)
@@ -139,7 +150,7 @@ def _softmax(rows: Rows, start: int, table: Array, scale: Array, output: Array) 
             total[c] += line[c]
     for c in range(size):
         scale[c] = f32(1) / total[c]
-        total[c] = np.log(total[c])
+        total[c] = _log(total[c])
     for i in records:
         output[i] -= total[rows.context[i] - start]
 

@@ -13,8 +13,11 @@ import numpy as np
 
 from elsewise.core.batch import rows_per_batch
 from elsewise.core.types import Array
+from elsewise.learning import budget, scoring
+from elsewise.learning.additive import additive_candidate, tune_additive
 from elsewise.learning.dataset import Dataset, Fold
-from elsewise.learning.selection import Candidate, choices
+from elsewise.learning.expansions import Expansion, kernel_features
+from elsewise.learning.selection import Candidate, choices, climb
 from elsewise.policies.design import Design
 
 # Wide, because the candidates were tuned on these very rows, which flatters them by about two.
@@ -23,6 +26,46 @@ _STANDARD_ERRORS = 3.0
 
 class Model(Protocol):
     def predictions(self, design: Design, positions: Array) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    error: float
+    candidate: Candidate
+    models: list[Model]  # one per fold
+
+
+@dataclass(frozen=True, eq=False)
+class _OnKernel:
+    expansion: Expansion
+    model: Model
+
+    def predictions(self, design: Design, positions: Array) -> Array:
+        return self.model.predictions(self.expansion.features(design), positions)
+
+
+def kernel_additive(
+    folds: Sequence[Fold], seed: int, error_to_beat: float
+) -> tuple[Candidate, list[Model]]:
+    """The additive model on kernel features; on many, only if a few show promise."""
+
+    def fit(reach: float, n_landmarks: int, l2: float | None) -> _Fitted:
+        expansion = kernel_features(folds[0].training, reach, n_landmarks, seed)
+        rows = scoring.expanded(expansion, folds, scoring.scores_per_row("", folds[0].training))
+        tuned = tune_additive(rows, l2)
+        settings = {"reach": reach, "landmarks": expansion.basis.n_dense - 1}
+        candidate = expansion.lifted(additive_candidate(tuned, rows), **settings)
+        return _Fitted(
+            tuned.squared_error, candidate, [_OnKernel(expansion, m) for m in tuned.models]
+        )
+
+    trials = (fit(reach, scoring.FEW_LANDMARKS, None) for reach in scoring.REACHES)
+    best = climb(trials, lambda trial: -trial.error, patience=1)
+    found = best.candidate.settings
+    if best.error < error_to_beat and not budget.is_spent():
+        more = fit(found["reach"], scoring.LANDMARKS, found["l2"])
+        best = min(best, more, key=lambda trial: trial.error)
+    return best.candidate, best.models
 
 
 def _table(model: Model, data: Dataset, rows: slice) -> Array:

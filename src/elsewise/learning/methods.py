@@ -269,17 +269,15 @@ class PolicyTree:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Additive(_Checked):
+class Additive(_OnAnyScorer):
     """For label sets whose reward adds up over labels: learn which are right, and take those."""
 
-    l2: float | None = None
-
-    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
+    def linear(self, seed: int, folds: Sequence[Fold]) -> Candidate:
         require(
             folds[0].training.has_label_sets,
             "The method 'additive' is for actions that are sets of labels. Use linear or auto.",
         )
-        return [additive_candidate(tune_additive(folds, self.l2), folds)]
+        return additive_candidate(tune_additive(folds, self.l2), folds)
 
 
 @dataclass(frozen=True, kw_only=True)

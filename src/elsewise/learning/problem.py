@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _KEPT_CELLS = 1 << 26  # past this, scoring a block again is better than keeping them all
 _BLOCK_CELLS = 1 << 14
+_SMALL_PRODUCT = 1_000_000  # multiplications up to which OpenBLAS does not first copy its inputs
 _THREAD_WORK = 1 << 21  # multiplications that repay handing a shard to a thread
 _SHARD_RECORDS = 1 << 15  # so that the per-record arrays of a loss stay in cache
 _PROBE_ROWS = 20_000
@@ -76,8 +77,11 @@ class _Shard:
             np.ascontiguousarray(signs, dtype=np.int8),
         )
         width = problem.width
+        n_lines = min(max(_BLOCK_CELLS // width // 16, 4), 32)
+        if (n_small := _SMALL_PRODUCT // (16 * width * design.dense.shape[1]) - 1) >= 4:
+            n_lines = min(n_lines, n_small)
         # An odd number of cache lines, so that a context's scores do not share one cache set.
-        self.block = 16 * (min(max(_BLOCK_CELLS // width // 16, 4), 32) | 1)
+        self.block = 16 * (n_lines | 1)
         n_kept = len(contexts) if problem.keeps_scores else min(self.block, len(contexts))
         self.memory = np.empty(0 if self.head == kernels.PICK else n_kept * width, np.float32)
         self.scale = np.empty(len(contexts), dtype=np.float32)

@@ -16,11 +16,11 @@ from elsewise.learning.selection import Candidate, climb, greedy_candidate
 
 FEW_LANDMARKS, LANDMARKS = 300, 1200
 REACHES = (1.5, 0.5, 0.17)
-_MOST_KERNEL_INPUTS = 2000
+_MOST_KERNEL_INPUTS, _MOST_SCORES = 2000, 2000
 _MOST_TREE_INPUTS, _MOST_TREE_ACTIONS = 20_000, 256
 _EXPANDED_WORK = 1 << 28  # rows times features times scores, in one gradient
 _TREE_WORK = 1 << 24  # the same, in one round
-_SCREENED_ROWS = 100_000
+_LEAST_ROWS, _MOST_ROWS = 4000, 100_000
 
 Tune = Callable[[Sequence[Fold]], Candidate]
 
@@ -56,6 +56,8 @@ def obstacle(scorer: str, data: Dataset) -> str | None:
     most = {"kernel": _MOST_KERNEL_INPUTS, "trees": _MOST_TREE_INPUTS}.get(scorer, np.inf)
     if not 0 < n_features <= most:
         return f"the context has {n_features:,} features, and it takes from 1 to {most:,}"
+    if data.n_scores > _MOST_SCORES:
+        return f"there are more than {_MOST_SCORES:,} actions or action features"
     if scorer != "kernel" and data.has_label_sets:
         return "the actions are sets of labels"
     if scorer == "trees" and data.design.offers:
@@ -70,12 +72,15 @@ def scores_per_row(objective: str, data: Dataset) -> int:
     return 16 if objective == "regression" else max(data.n_scores // 2, 16)
 
 
+def expanded(expansion: Expansion, folds: Sequence[Fold], width: int) -> list[Fold]:
+    n_rows = _EXPANDED_WORK // (width * expansion.mixing.shape[1]) // len(folds)
+    return [fold.thinned(max(n_rows, _LEAST_ROWS)).mapped(expansion.apply) for fold in folds]
+
+
 def fit_expanded(
     tune: Tune, expansion: Expansion, folds: Sequence[Fold], width: int, **settings: float
 ) -> Candidate:
-    n_rows = _EXPANDED_WORK // (width * expansion.mixing.shape[1]) // len(folds)
-    expanded = [fold.thinned(max(n_rows, 2000)).mapped(expansion.apply) for fold in folds]
-    return expansion.lifted(tune(expanded), **settings)
+    return expansion.lifted(tune(expanded(expansion, folds, width)), **settings)
 
 
 def fit_kernel(
@@ -87,7 +92,7 @@ def fit_kernel(
 
 
 def find_terms(tuned: TunedRegression, fold: Fold) -> Expansion | None:
-    data, model = fold.training.thinned(_SCREENED_ROWS), tuned.models[0]
+    data, model = fold.training.thinned(_MOST_ROWS), tuned.models[0]
     relevance = np.square(model.theta[: data.design.dense.shape[1]]).sum(axis=1)
     return screened_terms(data, data.reward - model.logged(data), relevance)
 
@@ -99,8 +104,8 @@ def fit_trees(base: Candidate, folds: Sequence[Fold], seed: int) -> Iterator[Can
     data = folds[0].training
     entries = data.design.dense.shape[1] + data.design.sparse.nnz // len(data)
     n_rows = _TREE_WORK // max(entries, 16) // (8 if base.method == "regression" else data.n_scores)
-    n_rows = min(max(n_rows, 2000), _SCREENED_ROWS)
-    thinned = [fold.thinned(n_rows // len(folds) + 2000) for fold in folds]
+    n_rows = min(max(n_rows, _LEAST_ROWS), _MOST_ROWS)
+    thinned = [fold.thinned(max(n_rows // len(folds), _LEAST_ROWS)) for fold in folds]
     if base.method == "regression":
         growth = partial(boosting.RegressionGrowth, reward_link(folds[0]), seed)
         return boosting.tune_boosting(base, growth, thinned, n_rows)

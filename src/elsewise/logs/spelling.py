@@ -110,7 +110,7 @@ class Spelling:
         """The characters that a number needs rewriting for."""
         return "" if self.decimal is None else "," + _GAPS + ("." if self.decimal == "," else "")
 
-    def plain(self, column: pl.Series, may_be_foreign: bool) -> pl.Series:
+    def plain(self, column: pl.Series, may_be_foreign: bool = True) -> pl.Series:
         """Rewrite what can be read. The rest stays as it is, for validation to point at."""
         if column.name in self.date_layouts:
             times = _parse(column, self.date_layouts[column.name]).cast(pl.Datetime("us"))
