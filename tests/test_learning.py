@@ -10,7 +10,7 @@ from elsewise.engines.local import batches
 from elsewise.learning import crm
 from elsewise.stats.draws import uniform
 
-METHODS = ["ips", "poem", "norm-poem", "log-smoothing", "kl-robust", "linear", "auto"]
+METHODS = ["ips", "poem", "norm-poem", "log-smoothing", "kl-robust", "linear", "auto", "likelihood"]
 METHODS += ["poem:solver=adagrad,l2=0.001,clip=10,variance_penalty=1", "norm-poem:tuning=paper"]
 
 

@@ -52,3 +52,17 @@ def label_world(n=4000, n_features=6, n_labels=4, seed=0):
         "reward": (chosen == truth).sum(axis=1),
     }
     return x, truth, columns
+
+
+def bent_world(n=3000, seed=0):
+    """The best of three actions depends on a product and on a size, so no line finds it."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, 3))
+    logits = np.column_stack([2 * x[:, 0] * x[:, 1], 3 * np.abs(x[:, 2]) - 2.4, np.zeros(n)])
+    rates, action = expit(logits), rng.integers(3, size=n)
+    columns = {
+        "action": action,
+        "propensity": np.full(n, 1 / 3),
+        "reward": (rng.random(n) < rates[np.arange(n), action]).astype(float),
+    }
+    return World(x, rates, np.full((n, 3), 1 / 3), columns)

@@ -119,7 +119,8 @@ def train(
             encoder.context, space, scorer, best.is_greedy, menu=menu, supported=supported
         )
         heeded = importance(model, data, seed)
-    is_doubtful = isinstance(learner, Auto) and best.score <= data.mean_reward
+    gain = best.score - data.mean_reward
+    is_doubtful = isinstance(learner, Auto) and gain <= 1e-9 * abs(data.mean_reward)
     return Trained(
         model, candidates, len(data), fingerprint, heeded, notices, [_NO_GAIN] * is_doubtful
     )
