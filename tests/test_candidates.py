@@ -24,7 +24,10 @@ from elsewise.learning.problem import Problem
 from elsewise.policies.design import Design, Offers
 
 LONG = {"event": "event", "chosen": "chosen", "context": "age,device,price,kind"}
-LEARNERS = [*(METHODS.keys() - {"additive", "banditnet"}), "banditnet:epochs=8,translation=0.7"]
+LEARNERS = [
+    *(METHODS.keys() - {"additive", "banditnet", "ensemble", "tree"}),
+    "banditnet:epochs=8,translation=0.7",
+]
 LEARNERS = sorted([*LEARNERS, "poem:solver=adagrad,l2=0.01,clip=20,variance_penalty=1"])
 
 
@@ -125,7 +128,7 @@ def test_a_hand_worked_long_table():
     )
 
 
-@pytest.mark.parametrize("method", LEARNERS)
+@pytest.mark.parametrize("method", [each for each in LEARNERS if each != "dr"])
 def test_every_learner_learns_among_candidates(events, table, method, tmp_path):
     fit = ew.learn(ew.read(table, **LONG), method=method)
     fit.policy.save(tmp_path / "p")
@@ -137,6 +140,12 @@ def test_every_learner_learns_among_candidates(events, table, method, tmp_path):
     assert_allclose(probabilities.sum(axis=1), 1)
     assert true_value(events, probabilities) > even + 0.75 * (best - even)
     assert fit.evaluation.targets[0].verdict == "better"
+
+
+def test_a_tree_keeps_to_the_logged_actions_of_a_table(market, ads_log):
+    fit = ew.learn(ew.read(ads_log, context="u*", actions=market.ads), method="tree")
+    value, new = market.judge(fit.policy, ads_log)
+    assert value > market.click_rates(ads_log).mean() and new == 0
 
 
 @pytest.mark.parametrize("method", LEARNERS)

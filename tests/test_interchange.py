@@ -119,6 +119,7 @@ def test_converting_types_a_column_by_all_its_rows(cli, monkeypatch):
 def test_native_logs_of_every_released_version_open_whole(path):
     expected, log = json.loads(path.with_suffix(".json").read_text()), ew.read(path)
     found = ew.check(log).to_dict()
+    assert log.inputs.time == expected.get("time")
     assert {key: found[key] for key in expected["check"]} == expected["check"]
     assert ew.evaluate(log, "uniform", estimators="ips").targets[0].value == pytest.approx(
         expected["ips"]

@@ -174,6 +174,7 @@ def test_the_docs_suffice_to_score_a_policy_file(mixed, tmp_path, method, kind):
     found = [independent.probabilities(described, arrays, row) for row in rows.to_dicts()]
 
     assert described["scorer"] == kind
+    assert kind != "forest" or len(arrays["roots"]) > 0
     assert len(np.unique(np.argmax(found, axis=1))) > 1
     assert_allclose(found, policy.probabilities(rows), atol=1e-9)
     assert_allclose(found, ew.load(tmp_path / "p").probabilities(rows), atol=1e-9)

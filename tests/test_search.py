@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 import quality
 import uci_logs
+from sklearn.dummy import DummyRegressor
 from test_scorers import dataset
 from worlds import bent_world, label_world, linear_world
 
@@ -273,3 +274,22 @@ def test_importance_names_the_features_that_decide():
     assert first == "context[3]" and share == pytest.approx(0.5, abs=0.04)
     assert second < 0.05
     assert "context[3]" in str(fit)
+
+
+def test_the_verdict_may_use_a_reward_model_of_ones_own():
+    world = linear_world(2000)
+    log, constant = (
+        ew.read(world.columns, context=world.x),
+        DummyRegressor(strategy="constant", constant=7),
+    )
+    fit = ew.learn(log, method="linear", estimators="dm", reward_model=constant)
+    assert fit.evaluation.targets[0].value == pytest.approx(7)
+
+
+def test_events_with_their_own_candidates_are_split_by_time():
+    frame = drifting().with_row_index("event").rename({"action": "taken"})
+    frame = frame.join(pl.DataFrame({"action": [0, 1]}), how="cross").sort("event")
+    frame = frame.with_columns(chosen=pl.col("action") == pl.col("taken"))
+    log = ew.read(frame, context="x", event="event", chosen="chosen", time="day")
+    evaluation = ew.learn(log, method="linear").evaluation
+    assert (evaluation.rows, evaluation.targets[0].value) == (600, 0)

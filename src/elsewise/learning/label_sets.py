@@ -3,6 +3,7 @@
 A sure policy over many labels matches almost no logged set, so its SNIPS is noise. Instead each
 candidate is valued by the reward model that predicts the validation rows best. The weights then
 correct that value, by as much as they show the model to be wrong about this candidate.
+One standard error is taken off.
 """
 
 from collections.abc import Sequence
@@ -90,8 +91,10 @@ class _Referee:
             for rows, choice in choices(scorer, data, candidate.is_greedy):
                 predicted.append(choice.expect(_table(model, data, rows)))
                 log_weights.append(choice.log_prob(data.action[rows]) - data.log_propensity[rows])
-        value = float(np.average(np.concatenate(predicted), weights=self.event_weight))
-        return value + self._correction(np.concatenate(log_weights))
+        expected = np.concatenate(predicted)
+        value = float(np.average(expected, weights=self.event_weight))
+        noise = float(np.sqrt((expected.var() + self.squared_error) / len(expected)))
+        return value + self._correction(np.concatenate(log_weights)) - noise
 
     def _correction(self, log_weight: Array) -> float:
         if not np.isfinite(log_weight.max()):
