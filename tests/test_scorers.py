@@ -58,8 +58,7 @@ def test_kernel_features_have_the_gaussian_kernels_distances():
 def test_screening_finds_the_true_terms_and_none_in_a_linear_world():
     def screened(world):
         data = dataset(world)
-        residual = data.reward - tune_regression(data.split(0)).refit(data).logged(data)
-        return expansions.screened_terms(data, residual, np.ones(data.design.n_features))
+        return expansions.screened_terms(data, tune_regression(data.split(0)).refit(data))
 
     basis = screened(bent_world()).basis
     assert [1, 2] in basis.pairs.tolist() and [1, 3] not in basis.pairs.tolist()

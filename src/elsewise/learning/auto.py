@@ -10,14 +10,16 @@ from elsewise.learning import budget, crm, scoring
 from elsewise.learning.additive import additive_candidate, tune_additive
 from elsewise.learning.dataset import Fold
 from elsewise.learning.doubly_robust import tune_robust
+from elsewise.learning.expansions import screened_terms
 from elsewise.learning.label_sets import Model, kernel_additive, rescored
 from elsewise.learning.leaderboard import Leaderboard
-from elsewise.learning.regression import tune_regression
+from elsewise.learning.regression import TunedRegression, tune_regression
 from elsewise.learning.selection import Candidate, Yardstick
 
 _ENOUGH_EVENTS = 1000  # validation rows with an unusual reward
 _POLICY_CELLS = 1 << 21  # rows times scores, for the objectives that score every action
 _LEAST_ROWS = 10_000
+_TERMS_WIDTH = 8  # half of what kernels are charged a row: terms are cheap to compute
 _KERNEL_HEADWAY, _TREE_HEADWAY = 0.6, 0.15
 _CLEARLY = 2.0  # standard errors
 
@@ -29,13 +31,19 @@ def _enough(folds: Sequence[Fold]) -> Sequence[Fold]:
     return folds[: math.ceil(_ENOUGH_EVENTS / max(n_events, 1))]
 
 
+def _first(folds: Sequence[Fold]) -> TunedRegression:
+    """The cheapest candidate always finishes, so that any budget gives a sound policy."""
+    with budget.within(math.inf):
+        return tune_regression(folds)
+
+
 class _Search:
     def __init__(self, folds: Sequence[Fold], seed: int, searches: Searches) -> None:
         self._folds, self._seed, self._searches = folds, seed, searches
         self._data, self.board = folds[0].training, Leaderboard(folds)
         n_rows = max(_POLICY_CELLS // max(self._data.n_offered, 16), _LEAST_ROWS) // len(folds)
         self._few = [fold.thinned(n_rows) for fold in folds]
-        self._regression = tune_regression(folds)
+        self._regression = _first(folds)
         linear = scoring.regression_candidate(self._regression, folds)
         self._linear = {"regression": self.board.add(linear)}
         self._reaches: Sequence[float] = scoring.REACHES  # until one objective has chosen
@@ -65,9 +73,9 @@ class _Search:
         return list(dict.fromkeys([by_fit, *ranked]))[:2]
 
     def _terms(self) -> None:
-        if expansion := scoring.find_terms(self._regression, self._folds[0]):
+        if expansion := screened_terms(self._data, self._regression.models[0]):
             tune = partial(scoring.fit_linear, "regression")
-            self.board.add(scoring.fit_expanded(tune, expansion, self._folds, 8))
+            self.board.add(scoring.fit_expanded(tune, expansion, self._folds, _TERMS_WIDTH))
 
     def _kernel(
         self, objective: str, reach: float, n_landmarks: int, given: dict[str, float] | None = None
@@ -136,7 +144,7 @@ class _Search:
 
 
 def _label_sets(folds: Sequence[Fold], seed: int, searches: Searches) -> list[Candidate]:
-    linear, additive = tune_regression(folds), tune_additive(folds)
+    linear, additive = _first(folds), tune_additive(folds)
     candidates = [scoring.regression_candidate(linear, folds), additive_candidate(additive, folds)]
     models: list[Sequence[Model]] = [linear.models, additive.models]
     if not (budget.is_spent() or scoring.obstacle("kernel", folds[0].training)):

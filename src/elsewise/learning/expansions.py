@@ -9,6 +9,7 @@ from scipy.special import chdtri
 from elsewise.core.batch import rows_per_batch
 from elsewise.core.types import Array, Sparse
 from elsewise.learning.dataset import Dataset
+from elsewise.learning.regression import RewardModel
 from elsewise.learning.selection import Candidate
 from elsewise.policies.bases import KernelScorer, TermsScorer
 from elsewise.policies.design import Design
@@ -20,6 +21,7 @@ _TAIL = 0.001
 _NO_WEIGHTS = np.zeros((0, 0))
 _KERNEL_ENERGY = 16.0  # as of that many standardised features, so that the same penalties suit
 _MOST_PAIRED, _MOST_TERMS = 48, 128
+_SCREENING_WORK, _MOST_SCREENED_ROWS = 1 << 36, 100_000  # in multiplications
 _KNOTS = (0.2, 0.5, 0.8)
 _FALSE_DISCOVERIES = 0.05
 
@@ -134,17 +136,20 @@ def _action_features(data: Dataset) -> Sparse:
     return sparse.hstack([sparse.csr_array(chosen.dense), chosen.sparse], format="csr")
 
 
-def screened_terms(data: Dataset, residual: Array, relevance: Array) -> Expansion | None:
+def screened_terms(data: Dataset, model: RewardModel) -> Expansion | None:
     """The products and hinges that explain a linear model's residuals, beyond chance.
 
     Each term gets a score test for each action, or action feature, and their sum is chi-squared.
     That finds a term long before any one action's rows would show it.
     """
     probe = _probe(data, _PROBE_ROWS // 4)
+    relevance = np.square(model.theta[: data.design.dense.shape[1]]).sum(axis=1)
     every = _apart_from_linear(_all_terms(probe, relevance), probe)
     basis, n_plain = every.basis, len(every.basis.low)
     assert isinstance(basis, TermsScorer)
-    weighted, size = residual * data.event_weight, rows_per_batch(basis.n_dense)
+    data = data.thinned(min(_SCREENING_WORK // basis.n_dense**2, _MOST_SCREENED_ROWS))
+    weighted = (data.reward - model.logged(data)) * data.event_weight
+    size = rows_per_batch(basis.n_dense)
     sums, squares = np.zeros((2, data.n_scores, basis.n_dense - n_plain))
     for rows in (slice(at, at + size) for at in range(0, len(data), size)):
         part = data.take(rows)

@@ -16,7 +16,7 @@ from elsewise.learning.selection import Candidate, climb, greedy_candidate
 
 FEW_LANDMARKS, LANDMARKS = 300, 1200
 REACHES = (1.5, 0.5, 0.17)
-_MOST_KERNEL_INPUTS, _MOST_SCORES = 2000, 2000
+_MOST_INPUTS, _MOST_SCORES = 2000, 2000
 _MOST_TREE_INPUTS, _MOST_TREE_ACTIONS = 20_000, 256
 _EXPANDED_WORK = 1 << 28  # rows times features times scores, in one gradient
 _TREE_WORK = 1 << 24  # the same, in one round
@@ -53,11 +53,15 @@ def fit_linear(
 def obstacle(scorer: str, data: Dataset) -> str | None:
     """Why these rows cannot have this scorer."""
     n_features = data.design.n_features - 1
-    most = {"kernel": _MOST_KERNEL_INPUTS, "trees": _MOST_TREE_INPUTS}.get(scorer, np.inf)
-    if not 0 < n_features <= most:
-        return f"the context has {n_features:,} features, and it takes from 1 to {most:,}"
+    most = {"kernel": _MOST_INPUTS, "trees": _MOST_TREE_INPUTS}.get(scorer, np.inf)
+    if not n_features:
+        return "the context has no features"
+    if n_features > most:
+        return f"the context has {n_features:,} features, and the limit is {most:,}"
     if data.n_scores > _MOST_SCORES:
         return f"there are more than {_MOST_SCORES:,} actions or action features"
+    if scorer == "terms" and data.design.dense.shape[1] - 1 > _MOST_INPUTS:
+        return f"the context has more than {_MOST_INPUTS:,} numbers"
     if scorer != "kernel" and data.has_label_sets:
         return "the actions are sets of labels"
     if scorer == "trees" and data.design.offers:
@@ -89,12 +93,6 @@ def fit_kernel(
     expansion = kernel_features(folds[0].training, reach, n_landmarks, seed)
     n_found = expansion.basis.n_dense - 1
     return fit_expanded(tune, expansion, folds, width, reach=reach, landmarks=n_found)
-
-
-def find_terms(tuned: TunedRegression, fold: Fold) -> Expansion | None:
-    data, model = fold.training.thinned(_MOST_ROWS), tuned.models[0]
-    relevance = np.square(model.theta[: data.design.dense.shape[1]]).sum(axis=1)
-    return screened_terms(data, data.reward - model.logged(data), relevance)
 
 
 def fit_trees(base: Candidate, folds: Sequence[Fold], seed: int) -> Iterator[Candidate]:
@@ -129,5 +127,5 @@ def with_scorer(scorer: str, tune: Tune, folds: Sequence[Fold], seed: int) -> Ca
         return fit_kernel(tune, folds, width, reach, LANDMARKS, seed)
     if scorer == "trees":
         return [*fit_trees(tune(folds), folds, seed)][-1]
-    terms = find_terms(tune_regression(folds[:1]), folds[0])
+    terms = screened_terms(data, tune_regression(folds[:1]).models[0])
     return fit_expanded(tune, terms, folds, width) if terms else tune(folds)
