@@ -75,3 +75,15 @@ def in_parallel(work: Callable[[S], T], stream: Iterable[S]) -> Iterator[T]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Make the next item on another thread, while this one is used. No item may be ``None``."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        coming = pool.submit(lambda: next(items, None))
+        while (item := coming.result()) is not None:
+            coming = pool.submit(lambda: next(items, None))
+            yield item
+    finally:
+        pool.shutdown(wait=False)  # the collector may close this generator on that very thread

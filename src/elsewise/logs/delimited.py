@@ -13,6 +13,7 @@ import polars as pl
 
 from elsewise.core.batch import LINE
 from elsewise.core.errors import InputError, require
+from elsewise.core.threads import read_ahead
 from elsewise.logs.files import BLOCK_CHARS, blocks, open_text
 from elsewise.logs.names import folded
 from elsewise.logs.source import FileOptions, Source, Tally, first_line
@@ -57,7 +58,7 @@ class DelimitedFile(Source):
 
     def frames(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         spelling, n_rows = None, 0
-        for cells, lines, block in self._cells():
+        for cells, lines, block in read_ahead(self._cells()):
             if spelling is None:
                 spelling = self._spelling(cells, columns)
             # Searching the whole block is many times faster than searching its cells.

@@ -128,7 +128,8 @@ def read_ids(raw: Batch, name: str, meaning: str) -> pl.Series:
     rule = f"every row needs {meaning}, as one id. Fill it in or remove the row."
     if column.dtype.is_nested() or column.dtype == pl.Object:
         raw.refuse(np.ones(len(raw), dtype=bool), name, rule)
-    if not column.dtype.is_integer() or column.has_nulls():
+    may_lack = not column.dtype.is_integer() or column.has_nulls()
+    if may_lack and as_keys(column.unique()).has_nulls():
         raw.refuse(Ids.of(column).missing(), name, rule)
     return column.cast(pl.String) if is_text(column) else column
 

@@ -10,6 +10,7 @@ import polars as pl
 from elsewise.core.batch import Batch
 from elsewise.core.errors import InputError
 from elsewise.core.results import Notice
+from elsewise.core.threads import in_parallel
 from elsewise.core.values import as_numbers, as_times, is_missing
 from elsewise.policies.design import Design
 from elsewise.policies.features import Category, Feature, Number, SparseVector, Time, Vector
@@ -36,7 +37,10 @@ class Encoder:
         most: int = MAX_VW_FEATURES,
     ) -> Self:
         """Of a column of Vowpal Wabbit features, the ``most`` common are kept."""
-        return cls(tuple(_fit_feature(rows, name, name in categorical, most) for name in columns))
+        fitted = in_parallel(
+            lambda name: _fit_feature(rows, name, name in categorical, most), columns
+        )
+        return cls(tuple(fitted))
 
     @property
     def columns(self) -> list[str]:
