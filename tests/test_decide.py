@@ -2,6 +2,8 @@
 
 import datetime
 import pickle
+import subprocess
+import sys
 from collections import OrderedDict
 from dataclasses import replace
 from decimal import Decimal
@@ -148,3 +150,19 @@ def test_one_cell_gets_the_key_that_a_column_would(cell):
     except TypeError:
         return
     assert key == as_keys(column_of("x", [cell]))[0]
+
+
+def test_forked_workers_draw_differently(tmp_path, ads_policy):
+    ads_policy.save(tmp_path / "p")
+    program = """
+import os, sys, elsewise as ew
+policy, visitor = ew.load(sys.argv[1]), {"hour": 9, "gender": "male", "topic": "tech"}
+policy.decide(visitor)
+is_parent = os.fork()
+if is_parent:
+    os.wait()
+print([policy.decide(visitor).action for _ in range(200)], flush=True)
+os._exit(0)
+"""
+    lines = subprocess.check_output([sys.executable, "-c", program, tmp_path / "p"]).splitlines()
+    assert len(set(lines)) == 2

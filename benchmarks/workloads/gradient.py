@@ -1,5 +1,6 @@
 """One POEM objective and gradient, against the two matrix products that it cannot do without."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -30,20 +31,26 @@ def rows(bench):
     loss = Counterfactual(PenalisedIPS(1.0), clip=100)
     one, two = (Problem(data, kernels.SOFTMAX, n_threads) for n_threads in (1, 2))
 
-    def products(size):
-        for start in range(0, n_rows, size):
-            block = x[start : start + size]
+    def products(size, rows=x):
+        for start in range(0, len(rows), size):
+            block = rows[start : start + size]
             block.T @ (block @ narrow)
+
+    def shared_products():
+        list(pool.map(lambda half: products(BLOCK, half), np.array_split(x, 2)))
 
     def gradient(problem):
         problem.value_and_gradient(theta, loss)
 
-    with one_blas_thread():
-        single, bare, barest, threaded = replace(bench, n_runs=REPEATS * bench.n_runs).medians(
+    with one_blas_thread(), ThreadPoolExecutor(2) as pool:
+        single, bare, barest, threaded, shared = replace(
+            bench, n_runs=REPEATS * bench.n_runs
+        ).medians(
             call(lambda: gradient(one)),
             call(lambda: products(BLOCK)),
             call(lambda: products(SMALL_BLOCK)),
             call(lambda: gradient(two)),
+            call(shared_products),
         )
     ratio = single["seconds"] / barest["seconds"]
     work = f"CRM objective and gradient; {n_rows:,} x {N_FEATURES}, {N_ACTIONS} actions"
@@ -56,5 +63,10 @@ def rows(bench):
         note=f"In blocks of {BLOCK:,} rows; {ratio:.3g} times those in blocks of {SMALL_BLOCK}",
     )
     yield Row(
-        work="The same, on two cores", peer="One core", ours=threaded, theirs=single, faster=1.6
+        work="The same, on two cores",
+        peer="One core",
+        ours=threaded,
+        theirs=single,
+        faster=1.6,
+        note=f"The bare products gain {bare['seconds'] / shared['seconds']:.3g} times",
     )

@@ -43,13 +43,16 @@ class Counterfactual:
     def sums(self, output: Array, records: Records) -> tuple[Array, Slope]:
         ceiling = log_ceiling(self.clip)
         log_weight = output - records.log_propensity
-        is_free = log_weight < ceiling
+        is_capped = np.flatnonzero(log_weight >= ceiling)
         weight = np.exp(np.minimum(log_weight, ceiling, out=log_weight), out=log_weight)
         weight *= records.event_weight
-        reward = (records.reward - self.baseline) / self.scale
+        reward = records.reward - self.baseline
+        reward *= 1 / self.scale
 
         def slope(mean: Array, n: int) -> Array:
-            return -self.objective.slope(mean, n, weight, reward) * is_free
+            rising = self.objective.slope(mean, n, weight, reward)
+            rising[is_capped] = 0
+            return np.negative(rising, out=rising)
 
         return np.array([term.sum() for term in self.objective.terms(weight, reward)]), slope
 

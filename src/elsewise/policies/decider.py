@@ -5,6 +5,7 @@ refusing input stays the job of the general path alone.
 """
 
 import math
+import os
 import random
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,10 @@ from elsewise.policies.scorers import LinearScorer
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_, type(None)}
 _LARGEST = 1e17  # short of what the features refuse
 _MOST_REMEMBERED = 10_000
-_fresh_draw = random.SystemRandom().random  # it has no state for threads or forks to share
+# Our own generator, so that a user's random.seed cannot fix the draws. Forked workers must differ.
+_fresh = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_fresh.seed)
 
 
 class _Unusual(Exception):
@@ -49,6 +53,8 @@ class _RowEncoder:
         places = [start[f.column] for f in numbers]
         places += [start[f.column] + at for f in self._vectors for at in range(f.width)]
         self._places = np.array(places, dtype=np.intp)
+        is_run = places == list(range(1, len(places) + 1))
+        self._run = slice(1, len(places) + 1) if is_run else self._places  # a slice is faster
         self._mean = np.hstack([[f.mean for f in numbers], *(f.mean for f in self._vectors)])
         self._scale = np.hstack([[f.scale for f in numbers], *(f.scale for f in self._vectors)])
         self._flagged = np.flatnonzero([f.flags_missing for f in numbers])
@@ -72,7 +78,9 @@ class _RowEncoder:
                 raise _Unusual
             numbers[is_missing] = self._mean[is_missing]
             row[self._places[self._flagged] + 1] = is_missing[self._flagged]
-        row[self._places] = (numbers - self._mean) / self._scale
+        numbers -= self._mean
+        numbers /= self._scale
+        row[self._run] = numbers
         ones = []
         for column, levels in self._levels:
             if place := levels.get(plain_key(context[column])):
@@ -116,9 +124,9 @@ class Decider:
             return None
         scores = self._scores(row, ones)
         best = int(scores.argmax())
-        if not math.isfinite(scores[best]):
+        if not math.isfinite(scores.item(best)):
             return None
-        draw = _fresh_draw if seed is None else np.random.default_rng(seed).random
+        draw = _fresh.random if seed is None else np.random.default_rng(seed).random
         explore = 0.0 if greedy else self._model.explore
         rule = _greedy if greedy or self._model.is_greedy else _softmax
         action, chance = rule(scores, best, explore, draw)
@@ -155,10 +163,10 @@ def _softmax(
     scores: Array, best: int, explore: float, draw: Callable[[], float]
 ) -> tuple[int, float]:
     """``OneOf.distribution``, for one row."""
-    odds = np.exp(scores - scores[best])
+    odds = np.exp(scores - scores.item(best))
     if explore:
         odds = odds * ((1 - explore) / odds.sum()) + explore / len(odds)
-    cumulative = odds.cumsum()
+    cumulative = np.add.accumulate(odds)
     total = cumulative.item(-1)
     action = int(cumulative.searchsorted(draw() * total, "right"))
     return action, odds.item(action) / total
