@@ -131,23 +131,26 @@ def _unscore(
 
 
 @compiled
-def _softmax(rows: Rows, start: int, table: Array, scale: Array, output: Array) -> None:
+def _softmax(
+    rows: Rows, start: int, scores: Array, table: Array, scale: Array, output: Array
+) -> None:
     """Leave exp(score - top) in the table, and in ``scale`` what normalises it."""
     width, size = table.shape
-    top, total = table[0].copy(), np.zeros(size, dtype=np.float32)
+    top, total = scores[0].copy(), np.zeros(size, dtype=np.float32)
     for k in range(1, width):
-        line = table[k]
+        line = scores[k]
         for c in range(size):
             top[c] = max(top[c], line[c])
     records = range(rows.first[start], rows.first[start + size])
     for i in records:
         c = rows.context[i] - start
-        output[i] = table[rows.action[i], c] - top[c]
+        output[i] = scores[rows.action[i], c] - top[c]
     for k in range(width):
-        line = table[k]
+        line, powers = scores[k], table[k]
         for c in range(size):
-            line[c] = _exp(line[c] - top[c])
-            total[c] += line[c]
+            power = _exp(line[c] - top[c])
+            powers[c] = power
+            total[c] += power
     for c in range(size):
         scale[c] = f32(1) / total[c]
         total[c] = _log(total[c])
@@ -186,10 +189,17 @@ def _half_tanh(table: Array) -> Array:
 
 
 @compiled
-def _activate(head: int, rows: Rows, start: int, table: Array, scale: Array, output: Array) -> None:
+def _activate(
+    head: int, rows: Rows, theta: Array, start: int, table: Array, scale: Array, output: Array
+) -> None:
+    """Score a block, and leave in the table what its gradient needs."""
+    stop = start + table.shape[1]
     if head == SOFTMAX:
-        _softmax(rows, start, table, scale, output)
+        scores = np.empty_like(table)  # BLAS is slow to write to the table, which is not in cache
+        _score(rows, theta, start, stop, scores)
+        _softmax(rows, start, scores, table, scale, output)
         return
+    _score(rows, theta, start, stop, table)
     if head == SIGNED_TANH:
         _half_tanh(table)
     _signed_sum(rows, start, table, output)
@@ -259,8 +269,7 @@ def forward(
         stop = min(start + block, n)
         at = start if len(memory) >= n * width else 0
         table = _block(memory, at, at + stop - start, width)
-        _score(rows, theta, start, stop, table)
-        _activate(head, rows, start, table, scale[start:stop], output)
+        _activate(head, rows, theta, start, table, scale[start:stop], output)
 
 
 @compiled
@@ -285,8 +294,7 @@ def backward(
         at = start if is_kept else 0
         table = _block(memory, at, at + stop - start, width)
         if not is_kept:
-            _score(rows, theta, start, stop, table)
-            _activate(head, rows, start, table, scale[start:stop], unused_output)
+            _activate(head, rows, theta, start, table, scale[start:stop], unused_output)
         slopes = _block(scratch, 0, stop - start, width)
         _differentiate(head, rows, start, table, scale[start:stop], narrowed, slopes)
         _unscore(rows, start, stop, slopes, unit, gradient)
