@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from elsewise.core.errors import require
+from elsewise.core.errors import ElsewiseError, require
 from elsewise.learning.dataset import Dataset, Fold
 from elsewise.learning.expansions import Expansion, kernel_features, screened_terms
 from elsewise.learning.likelihood import Exclusive, Goal, Rewarded, tune_softmax
@@ -97,7 +97,13 @@ def fit_kernel(
 
 def fit_trees(base: Candidate, folds: Sequence[Fold], seed: int) -> Iterator[Candidate]:
     """On top of a linear candidate, with its objective."""
-    from elsewise.learning import boosting  # LightGBM is slow to load
+    try:
+        from elsewise.learning import boosting  # LightGBM is slow to load
+    except OSError as error:
+        raise ElsewiseError(
+            f"LightGBM cannot be loaded ({error}). Install OpenMP (libgomp1 on Debian, libomp in "
+            "Homebrew), or name a --method without trees, such as linear."
+        ) from None
 
     data = folds[0].training
     entries = data.design.dense.shape[1] + data.design.sparse.nnz // len(data)
