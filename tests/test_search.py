@@ -292,3 +292,11 @@ def test_events_with_their_own_candidates_are_split_by_time():
     log = ew.read(frame, context="x", event="event", chosen="chosen", time="day")
     evaluation = ew.learn(log, method="linear").evaluation
     assert (evaluation.rows, evaluation.targets[0].value) == (600, 0)
+
+
+def test_importance_finds_the_few_among_many_features():
+    rng = np.random.default_rng(0)
+    x, action = rng.normal(size=(3000, 500)), rng.integers(2, size=3000)
+    columns = {"action": action, "reward": action == (x[:, 7] + x[:, 444] > 0)}
+    fit = ew.learn(ew.read(columns, propensity=0.5, context=x), method="linear")
+    assert set(list(fit.importance)[:2]) == {"context[7]", "context[444]"}

@@ -1,6 +1,6 @@
 """Which features a policy heeds: how many of its decisions change when one is shuffled."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,54 +9,76 @@ from scipy import sparse
 from elsewise.core.batch import rows_per_batch
 from elsewise.core.types import Array
 from elsewise.learning.dataset import Dataset
-from elsewise.policies.design import Design
+from elsewise.policies.design import Design, Offers
 from elsewise.policies.encoder import Encoder
 from elsewise.policies.meanings import meanings
 from elsewise.policies.model import PolicyModel
 
-_MOST_SUBJECTS = 300
-_DECISIONS = 20_000  # over all shuffles
-_LEAST_ROWS, _MOST_ROWS = 100, 2000
+_MOST_SHUFFLES, _KEPT_BLOCKS = 100, 12
+_DECISIONS = 20_000  # over the shuffles of one round
+_LEAST_ROWS, _MOST_ROWS = 25, 2000
 
 
-def _shuffles(design: Design, encoder: Encoder, seed: int) -> Iterator[tuple[str, Design]]:
-    """For each column, or element of a vector. Of very many, the commonest are taken."""
+def _changes(
+    design: Design, encoder: Encoder, scores: Callable[[Design], Array], seed: int
+) -> Iterator[tuple[str, Array]]:
+    """The scores once a column, or an element of a vector, is shuffled.
+
+    Very many are first shuffled in blocks, and only the blocks that matter most are looked into.
+    """
     groups: dict[str, list[int]] = {}
     for at, meaning in enumerate(meanings(encoder)[1:], 1):
         groups.setdefault(meaning.subject, []).append(at)
-    energy, n_dense = design.energy(), design.dense.shape[1]
-    order = np.random.default_rng(seed).permutation(len(design))
-    moved = design.sparse[order] - design.sparse
-    for name in sorted(groups, key=lambda name: -energy[groups[name]].sum())[:_MOST_SUBJECTS]:
+    order, n_dense = np.random.default_rng(seed).permutation(len(design)), design.dense.shape[1]
+    moved, usual, energy = design.sparse[order] - design.sparse, scores(design), design.energy()
+
+    def shuffled(names: Sequence[str]) -> Array:
         is_own = np.zeros(design.n_features, dtype=bool)
-        is_own[groups[name]] = True
+        is_own[[at for name in names for at in groups[name]]] = True
         dense = np.where(is_own[:n_dense], design.dense[order], design.dense)
         change = moved.data * is_own[n_dense:][moved.indices], moved.indices, moved.indptr
         scattered = design.sparse + sparse.csr_array(change, moved.shape)
-        yield name, replace(design, dense=dense, sparse=scattered)
+        return scores(replace(design, dense=dense, sparse=scattered))
+
+    def effect(names: Sequence[str]) -> float:
+        stands = np.isfinite(usual)
+        shift = np.where(stands, shuffled(names), 0) - np.where(stands, usual, 0)
+        # What moves all of a row's scores alike changes no choice.
+        return float(np.var(shift, axis=1 if shift.shape[1] > 1 else 0, where=stands).sum())
+
+    names = [name for name, own in groups.items() if energy[own].any()]
+    while len(names) > _MOST_SHUFFLES:
+        blocks = [names[at::_MOST_SHUFFLES] for at in range(_MOST_SHUFFLES)]
+        names = [name for block in sorted(blocks, key=effect)[-_KEPT_BLOCKS:] for name in block]
+    return ((name, shuffled([name])) for name in names)
 
 
 def importance(model: PolicyModel, data: Dataset, seed: int) -> dict[str, float]:
     """The share of likeliest actions, or labels, that change. The largest come first."""
-    n_shuffles = min(len(model.encoder.features) * data.design.dense.shape[1], _MOST_SUBJECTS)
-    n_shuffles = max(min(n_shuffles, data.design.n_features), 1)
-    n_rows = min(max(_DECISIONS // n_shuffles, _LEAST_ROWS), _MOST_ROWS)
-    n_rows = min(n_rows, max(rows_per_batch(data.width * n_shuffles // 4), _LEAST_ROWS // 4))
-    rows = data.design.take(np.random.default_rng(seed).permutation(len(data))[:n_rows])
+    n_shuffles = min(data.design.n_features, _MOST_SHUFFLES)
+    n_rows = min(_DECISIONS // n_shuffles, _MOST_ROWS, rows_per_batch(data.width * n_shuffles // 4))
+    some = np.random.default_rng(seed).permutation(len(data))[: max(n_rows, _LEAST_ROWS)]
+    rows = data.design.take(some)
     if rows.offers and rows.offers.counts is not None:
-        rows = replace(rows, offers=rows.offers.ragged(rows.offers.listed(), rows.offers.counts))
+        rows = replace(rows, offers=Offers.ragged(rows.offers.listed(), rows.offers.counts))
 
-    def decided(design: Design) -> Array:
-        scores = design.per_action(model.scorer.scores(design))
-        return scores >= 0 if data.has_label_sets else scores.argmax(axis=1)
+    def scores(design: Design) -> Array:
+        return design.per_action(model.scorer.scores(design))
 
-    def variants() -> Iterator[tuple[str, Design]]:
-        yield from _shuffles(rows, model.encoder, seed)
-        if model.menu and rows.offers:
-            for name, features in _shuffles(rows.offers.features, model.menu.encoder, seed):
-                offers = replace(rows.offers, features=features)
-                yield f"{name} (of the action)", replace(rows, offers=offers)
+    def decided(table: Array) -> Array:
+        return table >= 0 if data.has_label_sets else table.argmax(axis=1)
 
-    usual = decided(rows)
-    shares = {name: float(np.mean(decided(design) != usual)) for name, design in variants()}
+    def variants() -> Iterator[tuple[str, Array]]:
+        yield from _changes(rows, model.encoder, scores, seed)
+        if model.menu and (offers := rows.offers):
+            table = model.scorer.scores(rows)
+
+            def offered(features: Design) -> Array:
+                return replace(offers, features=features).scores(table, -np.inf)
+
+            for name, changed in _changes(offers.features, model.menu.encoder, offered, seed):
+                yield f"{name} (of the action)", changed
+
+    usual = decided(scores(rows))
+    shares = {name: float(np.mean(decided(table) != usual)) for name, table in variants()}
     return dict(sorted(shares.items(), key=lambda item: -item[1]))
