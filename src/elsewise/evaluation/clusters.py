@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from elsewise.core.batch import Batch
 from elsewise.core.errors import require
@@ -71,7 +70,7 @@ class Clusters:
 
 
 def _matrix(design: Design) -> Sparse:
-    table = sparse.hstack([sparse.csr_array(design.dense), design.sparse], "csr", np.float64)
+    table = design.matrix().astype(np.float64)
     table.sum_duplicates()
     table.indices, table.indptr = table.indices.astype(np.int32), table.indptr.astype(np.int32)
     return table

@@ -56,7 +56,7 @@ class AdditiveModel:
     worth: float
 
     def scorer(self) -> LinearScorer:
-        return LinearScorer(self.theta.astype(np.float32))
+        return LinearScorer.of(self.theta)
 
     def predictions(self, design: Design, positions: Array) -> Array:
         """The table that ``Distribution.expect`` takes."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from elsewise.core.progress import track
@@ -81,7 +81,7 @@ class _Search:
         self, objective: str, reach: float, n_landmarks: int, given: dict[str, float] | None = None
     ) -> Candidate:
         tune = partial(scoring.fit_linear, objective, given=given)
-        width = scoring.scores_per_row(objective, self._data)
+        width = scoring.scores_per_row(self._data, objective)
         return self.board.add(
             scoring.fit_kernel(tune, self._folds, width, reach, n_landmarks, self._seed)
         )
@@ -158,18 +158,15 @@ def _label_sets(folds: Sequence[Fold], seed: int, searches: Searches) -> list[Ca
     return rescored(candidates, models, folds)
 
 
-@dataclass(frozen=True)
-class AutoSearch:
-    searches: Searches  # of the counterfactual objectives, with POEM's first
-
-    def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
-        if folds[0].training.has_label_sets:
-            candidates = _label_sets(folds, seed, self.searches)
-        else:
-            search = _Search(_enough(folds), seed, self.searches)
-            for step in track(search.steps(), "Searching"):
-                if budget.is_spent():
-                    break
-                step()
-            candidates = search.board.standings()
-        return [replace(c, method="linear") if c.method == "regression" else c for c in candidates]
+def tune_auto(folds: Sequence[Fold], seed: int, searches: Searches) -> list[Candidate]:
+    """``searches`` gives those of the counterfactual objectives, with POEM's first."""
+    if folds[0].training.has_label_sets:
+        candidates = _label_sets(folds, seed, searches)
+    else:
+        search = _Search(_enough(folds), seed, searches)
+        for step in track(search.steps(), "Searching"):
+            if budget.is_spent():
+                break
+            step()
+        candidates = search.board.standings()
+    return [replace(c, method="linear") if c.method == "regression" else c for c in candidates]

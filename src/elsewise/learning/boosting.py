@@ -46,7 +46,7 @@ _SOFTENING = 0.25
 def _matrix(design: Design) -> Any:
     if not design.sparse.shape[1]:
         return design.dense
-    return sparse.csr_matrix(sparse.hstack([sparse.csr_array(design.dense), design.sparse]))
+    return sparse.csr_matrix(design.matrix())
 
 
 class _Booster:

@@ -157,7 +157,7 @@ class Tuner:
 
 
 def _scorer(theta: Array, sharpness: float) -> LinearScorer:
-    return LinearScorer((sharpness * theta).astype(np.float32))
+    return LinearScorer.of(sharpness * theta)
 
 
 def _refit(

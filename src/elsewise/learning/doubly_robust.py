@@ -86,7 +86,7 @@ def tune_robust(
     def refit(l2: float, start: Array, data: Dataset) -> Scorer:
         whole = RobustRows.of(data, tuned, most_cells)
         theta = whole.fit(l2, _anchor(tuned.refit(data).scorer(), whole.data), start)
-        return LinearScorer(theta.astype(np.float32))
+        return LinearScorer.of(theta)
 
     def path() -> Iterator[Candidate]:
         thetas = anchors
@@ -94,7 +94,7 @@ def tune_robust(
             thetas = [
                 r.fit(each, *points) for r, *points in zip(rows, anchors, thetas, strict=True)
             ]
-            scorers = [LinearScorer(theta.astype(np.float32)) for theta in thetas]
+            scorers = [LinearScorer.of(theta) for theta in thetas]
             again = partial(refit, each, np.mean(thetas, axis=0))
             yield greedy_candidate("dr", {"l2": each}, scorers, again, folds)
 

@@ -132,8 +132,7 @@ def _action_features(data: Dataset) -> Sparse:
     """Of the logged actions; one-hot where they have none."""
     if data.design.offers is None:
         return sparse.eye_array(len(data.space), format="csr")[data.action]
-    chosen = data.design.offers.chosen(data.action)
-    return sparse.hstack([sparse.csr_array(chosen.dense), chosen.sparse], format="csr")
+    return data.design.offers.chosen(data.action).matrix()
 
 
 def screened_terms(data: Dataset, model: RewardModel) -> Expansion | None:

@@ -52,7 +52,7 @@ def kernel_additive(
 
     def fit(reach: float, n_landmarks: int, l2: float | None) -> _Fitted:
         expansion = kernel_features(folds[0].training, reach, n_landmarks, seed)
-        rows = scoring.expanded(expansion, folds, scoring.scores_per_row("", folds[0].training))
+        rows = scoring.expanded(expansion, folds, scoring.scores_per_row(folds[0].training))
         tuned = tune_additive(rows, l2)
         settings = {"reach": reach, "landmarks": expansion.basis.n_dense - 1}
         candidate = expansion.lifted(additive_candidate(tuned, rows), **settings)

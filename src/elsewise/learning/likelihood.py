@@ -127,11 +127,7 @@ class _Trial:
 
     def refit(self, data: Dataset) -> LinearScorer:
         fitter = _Fitter(self.goal.rows(data))
-        return _scorer(fitter.fit(self.goal, self.l2, np.mean(self.thetas, axis=0)))
-
-
-def _scorer(theta: Array) -> LinearScorer:
-    return LinearScorer(theta.astype(np.float32))
+        return LinearScorer.of(fitter.fit(self.goal, self.l2, np.mean(self.thetas, axis=0)))
 
 
 def tune_softmax(method: str, goal: Goal, folds: Sequence[Fold], l2: float | None) -> Candidate:
@@ -151,7 +147,7 @@ def tune_softmax(method: str, goal: Goal, folds: Sequence[Fold], l2: float | Non
             yield _Trial(l2, goal, thetas, validation_loss(goal, log_prob, records))
 
     best = climb(path(goal), lambda trial: -np.log(trial.loss + 1e-300), _FLAT, patience=1)
-    scorers = [_scorer(theta) for theta in best.thetas]
+    scorers = [LinearScorer.of(theta) for theta in best.thetas]
     link = None if folds[0].training.has_label_sets else "softmax"
     settings = {"l2": best.l2}
     if isinstance(best.goal, Exclusive):

@@ -10,7 +10,7 @@ from elsewise.core.errors import require, require_known, require_torch
 from elsewise.core.specs import build
 from elsewise.learning import crm, scoring
 from elsewise.learning.additive import additive_candidate, tune_additive
-from elsewise.learning.auto import AutoSearch
+from elsewise.learning.auto import tune_auto
 from elsewise.learning.dataset import Fold
 from elsewise.learning.doubly_robust import require_listed, tune_robust
 from elsewise.learning.objectives import (
@@ -328,7 +328,7 @@ class Auto:
 
     def tune(self, folds: Sequence[Fold], seed: int) -> list[Candidate]:
         learners = POEM(), NormPOEM(), IPSLearner()
-        return AutoSearch(lambda own: [each.search(own) for each in learners]).tune(folds, seed)
+        return tune_auto(folds, seed, lambda own: [each.search(own) for each in learners])
 
 
 METHODS: dict[str, Callable[..., Learner]] = {

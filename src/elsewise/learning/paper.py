@@ -69,7 +69,7 @@ class PaperSearch:
                 (has_worked, _snips(judge.outputs(theta), fold.validation), penalty, theta)
             )
         _, score, penalty, theta = max(trials, key=lambda trial: trial[:2])
-        scorer = LinearScorer(theta.astype(np.float32))
+        scorer = LinearScorer.of(theta)
         settings = {"clip": clip, "baseline": baseline, "variance_penalty": penalty}
         return Candidate(self.method, settings, score, lambda _: scorer, is_greedy=False)
 

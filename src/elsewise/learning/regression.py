@@ -37,7 +37,7 @@ class RewardModel:
         own = self.theta[:, :-1].copy()
         if not self.has_label_sets:
             own[:, self.sharing] += self.theta[:, -1:]
-        return LinearScorer(own.astype(np.float32))
+        return LinearScorer.of(own)
 
     def logged(self, data: Dataset) -> Array:
         """The predicted reward of each row's own action."""

@@ -71,7 +71,7 @@ def obstacle(scorer: str, data: Dataset) -> str | None:
     return None
 
 
-def scores_per_row(objective: str, data: Dataset) -> int:
+def scores_per_row(data: Dataset, objective: str | None = None) -> int:
     """Regression scores the logged action alone, which takes as long as several in a table."""
     return 16 if objective == "regression" else max(data.n_scores // 2, 16)
 
@@ -126,7 +126,7 @@ def with_scorer(scorer: str, tune: Tune, folds: Sequence[Fold], seed: int) -> Ca
     data = folds[0].training
     reason = obstacle(scorer, data)
     require(reason is None, f"scorer={scorer} cannot be used: {reason}. Leave it out.")
-    width = scores_per_row("", data)
+    width = scores_per_row(data)
     if scorer == "kernel":
         trials = (fit_kernel(tune, folds, width, reach, FEW_LANDMARKS, seed) for reach in REACHES)
         reach = climb(trials, lambda candidate: candidate.score, patience=1).settings["reach"]

@@ -138,9 +138,8 @@ def _fit_within(
     if search.has_cut or whole.has_cut:
         message = f"The budget of {seconds:g} s ran out before the search was done."
         if whole.has_cut and best.scorers:
-            scorer = best.scorers[
-                0
-            ]  # which is whole, where a fit that was cut short may be anything
+            # A fit that was cut short may be anything, while a fold's own was validated.
+            scorer = best.scorers[0]
             message += " The policy was therefore not refitted with the validation rows."
         message += " A rerun may differ, and a larger --budget may find a better policy."
         notices.append(Notice("budget_spent", message))

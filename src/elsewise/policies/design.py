@@ -61,6 +61,10 @@ class Design:
         tables = [self.dense[:, dense], self.sparse[:, scattered].toarray()]
         return np.ascontiguousarray(np.hstack(tables))
 
+    def matrix(self) -> Sparse:
+        """All the features, as one sparse matrix."""
+        return sparse.hstack([sparse.csr_array(self.dense), self.sparse], format="csr")
+
     def squared_lengths(self) -> Array:
         return np.square(self.dense).sum(axis=1) + self.sparse.power(2).sum(axis=1)
 

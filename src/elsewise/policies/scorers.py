@@ -37,6 +37,11 @@ class LinearScorer:
     weights: Array  # [n_features, n_actions]
     kind: ClassVar[str] = "linear"
 
+    @classmethod
+    def of(cls, theta: Array) -> Self:
+        """From a solver's parameters, which are stored as float32."""
+        return cls(theta.astype(np.float32))
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.weights.shape
